@@ -1,0 +1,44 @@
+"""Compiling, with a cache on disk that never serves stale code.
+
+Numba's own cache notices a change only in the file of the outermost function, and cannot tell one
+closure from another. So functions are cloned with their globals rebound, under a name that holds
+a digest of everything that they could call.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from numba import njit
+
+from dtransx.lanes.form import FAST
+
+_COMPILED_PACKAGES = ("lanes", "models", "sampling", "routines")
+
+
+@cache
+def _source_digest() -> bytes:
+    root = Path(__file__).parent.parent
+    files = sorted(file for name in _COMPILED_PACKAGES for file in (root / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def bind(function: Callable[..., Any], key: str, /, **names: object) -> Callable[..., Any]:
+    """Clone ``function`` with some of its globals replaced. ``key`` must identify ``names``."""
+    clone = FunctionType(function.__code__, function.__globals__ | names)
+    digest = hashlib.sha256(_source_digest() + key.encode()).hexdigest()[:16]
+    clone.__qualname__ = f"{function.__qualname__}_{digest}"
+    return clone
+
+
+def kernel(function: Callable[..., Any], key: str = "", /, **names: object) -> Callable[..., Any]:
+    """Compile ``function`` for the CPU at its first call. It runs without the GIL."""
+    clone = bind(function, key, **names)
+    options = {"nogil": True, "fastmath": FAST, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(clone)
+    except RuntimeError:  # no folder to keep a cache in
+        return njit(**options)(clone)

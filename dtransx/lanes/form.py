@@ -1,0 +1,64 @@
+"""The lane form: arithmetic as loops over ``lanes(n)`` that meet only in the functions here.
+
+A CPU core is one lane that owns every index, so the loops become vector code. The Python bodies
+below behave the same way, which lets any piece run uncompiled, and in float64.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numba.extending import overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Vector = np.ndarray
+Real = Any  # float32 when compiled, any float when not
+
+# A bare 0.0 or 1.0 would turn a whole loop into float64.
+ZERO, ONE = np.float32(0), np.float32(1)
+
+# These flags let sums vectorise and keep NaN and infinity, which reveal a diverging run.
+FAST = {"reassoc", "contract", "nsz"}
+INLINED: dict[str, Any] = {
+    "fastmath": FAST,
+    "error_model": "numpy",
+    "forceinline": True,
+    "_nrt": False,  # no reference counting, hence no allocation: callers own all scratch space
+}
+
+
+def portable(function: Function) -> Function:
+    """Let compiled code call the plain ``function``, keeping constant arguments constant."""
+    register = overload(function, strict=False, prefer_literal=True, jit_options=INLINED)
+    register(lambda *args: function)
+    return function
+
+
+def _on_one_lane(function: Function) -> Function:
+    """Register ``function`` for the CPU only: a warp needs another body."""
+    register = overload(function, target="cpu", strict=False, jit_options=INLINED)
+    register(lambda *args: function)
+    return function
+
+
+@_on_one_lane
+def lanes(count: int) -> range:
+    """The indices below ``count`` that this lane owns: ``range(lane, count, stride)``."""
+    return range(count)
+
+
+@_on_one_lane
+def lane_sum(value: Real) -> Real:
+    """The sum of ``value`` over the lanes, the same in each of them."""
+    return value
+
+
+@_on_one_lane
+def lane_max(value: Real) -> Real:
+    """The largest ``value`` among the lanes, the same in each of them."""
+    return value
+
+
+@_on_one_lane
+def lane_sync() -> None:
+    """Wait until every lane sees what the others wrote."""

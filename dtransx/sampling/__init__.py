@@ -1,0 +1,1 @@
+"""Graph, negative and neighbour samplers, and loaders."""

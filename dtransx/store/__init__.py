@@ -1,0 +1,1 @@
+"""Zarr tables, checkpoints and the run folder."""
