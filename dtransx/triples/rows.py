@@ -1,0 +1,45 @@
+"""Set operations on (n, 3) arrays of ids."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int32]
+
+
+def starts(*columns: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """Where a run of equal values begins, in sorted columns."""
+    first = np.zeros(len(columns[0]), bool)
+    first[:1] = True
+    for column in columns:
+        first[1:] |= column[1:] != column[:-1]
+    return first
+
+
+def distinct(rows: Rows) -> Rows:
+    """The rows sorted, without repeats."""
+    if not len(rows):
+        return rows
+    widths = [int(column.max()).bit_length() for column in rows.T]
+    if sum(widths) > 63:
+        rows = rows[np.lexsort(rows.T[::-1])]
+        return rows[starts(*rows.T)]
+    # One integer per row sorts an order of magnitude faster than three columns
+    keys = np.zeros(len(rows), np.int64)
+    for column, width in zip(rows.T, widths, strict=True):
+        keys <<= width
+        keys |= column
+    keys.sort()
+    keys = keys[starts(keys)]
+    result = np.empty((len(keys), 3), np.int32)
+    for index in (2, 1, 0):
+        result[:, index] = keys & ((1 << widths[index]) - 1)
+        keys >>= widths[index]
+    return result
+
+
+def shared(first: Rows, second: Rows) -> int:
+    """How many rows two arrays have in common, neither having repeats."""
+    if not len(first) or not len(second):
+        return 0
+    first = first[np.isin(first[:, 0], second[:, 0])]
+    return len(first) + len(second) - len(distinct(np.concatenate([first, second])))
