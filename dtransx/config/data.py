@@ -77,6 +77,12 @@ def _encoding(value: str) -> str:
     return codecs.lookup(value).name
 
 
+def _label(value: str) -> str:
+    if not value.strip(" "):
+        raise ValueError("must not be empty")
+    return value
+
+
 def _amount(value: Any) -> int | float:
     if (type(value) is int and value >= 0) or (isinstance(value, float) and 0 <= value < 1):
         return value
@@ -110,14 +116,16 @@ Place = Annotated[
 ]
 Column = Annotated[Any, PlainValidator(_column)]
 Amount = Annotated[Any, PlainValidator(_amount)]
-Label = Annotated[str, Field(min_length=1)]
+Label = Annotated[str, AfterValidator(_label)]
 
 
 class Columns(Section):
     """Columns by name, or by number from 0."""
 
     head: Column = Field(description="The column of heads.")
-    relation: Column | None = Field(None, description="The column of relations, if there is one.")
+    relation: Column | None = Field(
+        default=None, description="The column of relations, if there is one."
+    )
     tail: Column = Field(description="The column of tails.")
 
     @model_validator(mode="after")
@@ -130,32 +138,43 @@ class Columns(Section):
 class Prefix(Section):
     """Text put before each label, so that tables from different sources join."""
 
-    head: str = Field("", description="Goes before every head.")
-    relation: str = Field("", description="Goes before every relation.")
-    tail: str = Field("", description="Goes before every tail.")
+    head: str = Field(default="", description="Goes before every head.")
+    relation: str = Field(default="", description="Goes before every relation.")
+    tail: str = Field(default="", description="Goes before every tail.")
 
 
 class Dialect(Section):
     """How a file is written. Whatever is left out is recognised from the file."""
 
-    format: Format | None = Field(None, description="The file's format.")
+    format: Format | None = Field(default=None, description="The file's format.")
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
-        None, description="The character between cells: tab, space, or the character itself."
+        default=None,
+        description="The character between cells: tab, space, or the character itself.",
     )
     encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(
-        None, description="The text's encoding; UTF-8, UTF-16 and Windows-1252 need no mention."
+        default=None,
+        description="The text's encoding; UTF-8, UTF-16 and Windows-1252 need no mention.",
     )
-    header: bool | None = Field(None, description="Whether the first row names the columns.")
+    sheet: Label | None = Field(
+        default=None, description="The sheet of a workbook that has several."
+    )
+    header: bool | None = Field(
+        default=None, description="Whether the first row names the columns."
+    )
     comments: bool | None = Field(
-        None, description="Whether all rows that begin with # are comments, or none is."
+        default=None, description="Whether all rows that begin with # are comments, or none is."
     )
 
 
 class Reading(Dialect):
     """How a file's rows become triples."""
 
-    columns: Columns | None = Field(None, description="The columns of head, relation and tail.")
-    relation: Label | None = Field(None, description="The relation, for a table that has none.")
+    columns: Columns | None = Field(
+        default=None, description="The columns of head, relation and tail."
+    )
+    relation: Label | None = Field(
+        default=None, description="The relation, for a table that has none."
+    )
 
     @model_validator(mode="after")
     def _one_relation(self) -> Self:
@@ -168,7 +187,7 @@ class File(Reading):
     """An entry of `train`, `valid` or `test`. Its settings replace those of the section."""
 
     path: Place = Field(description="A path, a glob, a folder, a URL or a dataframe.")
-    prefix: Prefix = Field(Prefix(), description="Text put before this file's labels.")
+    prefix: Prefix = Field(default=Prefix(), description="Text put before this file's labels.")
 
 
 class NameColumns(Section):
@@ -180,18 +199,22 @@ class NameFile(Dialect):
     """An entry of `names`."""
 
     path: Place = Field(description="A path, a glob, a URL or a dataframe.")
-    columns: NameColumns | None = Field(None, description="The columns of id and name.")
-    prefix: str = Field("", description="Text put before this file's ids.")
+    columns: NameColumns | None = Field(default=None, description="The columns of id and name.")
+    prefix: str = Field(default="", description="Text put before this file's ids.")
 
 
 class Split(Section):
     """Triples held out of `train`."""
 
-    valid: Amount = Field(0, description="A share (0.05) or a number of triples for validation.")
-    test: Amount = Field(0, description="A share or a number of triples for the test.")
+    valid: Amount = Field(
+        default=0, description="A share (0.05) or a number of triples for validation."
+    )
+    test: Amount = Field(default=0, description="A share or a number of triples for the test.")
     relations: Annotated[
         Annotated[tuple[Label, ...], Field(min_length=1)] | None, BeforeValidator(_listed)
-    ] = Field(None, description="Hold out only these relations; shares are then of their triples.")
+    ] = Field(
+        default=None, description="Hold out only these relations; shares are then of their triples."
+    )
 
 
 Files = Annotated[tuple[File, ...] | None, BeforeValidator(_entries), PlainSerializer(_shortest)]
@@ -203,21 +226,23 @@ NameFiles = Annotated[
 class Data(Reading):
     """The triples."""
 
-    train: Files = Field(None, description="Training triples: a path, a glob, a URL or a list.")
-    valid: Files = Field(None, description="Validation triples.")
-    test: Files = Field(None, description="Test triples.")
+    train: Files = Field(
+        default=None, description="Training triples: a path, a glob, a URL or a list."
+    )
+    valid: Files = Field(default=None, description="Validation triples.")
+    test: Files = Field(default=None, description="Test triples.")
     name: str | None = Field(
-        None,
+        default=None,
         description="A public data set in place of the three files (wn18, wn18rr, fb15k, "
         "fb15k237), or any folder under $DTRANSX_DATA.",
     )
-    split: Split | None = Field(None, description="Hold out validation and test triples.")
-    names: NameFiles = Field(None, description="A table of display names for opaque ids.")
+    split: Split | None = Field(default=None, description="Hold out validation and test triples.")
+    names: NameFiles = Field(default=None, description="A table of display names for opaque ids.")
     literals: Literal["skip", "keep"] = Field(
-        "skip", description="What becomes of RDF statements whose object is a literal."
+        default="skip", description="What becomes of RDF statements whose object is a literal."
     )
     bad_rows: Literal["stop", "skip"] = Field(
-        "stop", description="Stop at a malformed or incomplete row, or count and skip it."
+        default="stop", description="Stop at a malformed or incomplete row, or count and skip it."
     )
 
     @model_validator(mode="after")

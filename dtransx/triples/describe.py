@@ -1,11 +1,112 @@
-"""What was understood of the input, in words."""
+"""What was understood of the input, in plain lines."""
+
+from collections.abc import Iterator
+from typing import Any
 
 from dtransx.store.graph import StoredGraph
+from dtransx.triples import tally
+from dtransx.triples.tally import escape
+
+_FILES_SHOWN = 10
+_HARMLESS = (tally.EMPTY, tally.COMMENT)
+
+
+def _number(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _skipped(file: dict[str, Any], reasons: list[str]) -> str:
+    def one(reason: str) -> str:
+        line = file["first_skipped"][reason]
+        where = f" (first on {file['unit']} {line})" if line and reason not in _HARMLESS else ""
+        return f"{file['skipped'][reason]:,} {reason}{where}"
+
+    return ", ".join(map(one, reasons))
+
+
+def _named(graph: StoredGraph, row: list[str]) -> str:
+    """A triple, with display names beside the ids that have one."""
+    cells = []
+    for label, labels in zip(row, (graph.entities, graph.relations, graph.entities), strict=True):
+        ids = labels.find([label]) if labels.named else [-1]
+        name = labels.display(ids)[0] if ids[0] >= 0 else None
+        cells.append(escape(label) + (f" ({escape(name)})" if name else ""))
+    return " | ".join(cells)
+
+
+def _file(graph: StoredGraph, file: dict[str, Any]) -> Iterator[str]:
+    yield f"{file['split']}: {escape(file['name'], 1000)}"
+    form = [file["format"], file["compression"], file["encoding"]]
+    yield f"  format:  {escape(', '.join(filter(None, form)))}"
+    if columns := file["columns"]:
+        roles = ", ".join(f"{role} = {escape(str(column))}" for role, column in columns.items())
+        yield f"  columns: {roles}{'' if file['header'] else ' (no header)'}"
+    for number, row in enumerate(file["first_rows"]):
+        shown = _named(graph, row) if len(row) == 3 else " | ".join(map(escape, row))
+        yield f"  {'' if number else 'first:':9}{shown}"
+    yield f"  rows:    {file['rows']:,}"
+    if file["skipped"]:
+        yield f"  skipped: {_skipped(file, list(file['skipped']))}"
+
+
+def _remarks(split: str, counts: dict[str, Any]) -> Iterator[str]:
+    if counts["repeats"]:
+        yield f"{_number(counts['repeats'], 'repeated row')} counted once"
+    if counts["unseen"]:
+        yield f"{_number(counts['unseen'], 'triple')} with an entity or relation unseen in training"
+    if counts.get("in_train"):
+        yield f"{_number(counts['in_train'], 'triple')} also in training"
+    if counts.get("mirrored_in_train"):
+        mirrored = _number(counts["mirrored_in_train"], "triple")
+        yield f"{mirrored} in training as a mirror image (tail, relation, head)"
+    if split != "train" and not counts["triples"] and not counts["unseen"]:
+        yield "empty"
 
 
 def describe(graph: StoredGraph) -> list[str]:
-    return [f"{split}: {graph.count(split):,} triples" for split in graph.splits]
+    """All that `check` shows of the data, but for `warnings`' doubts about single files."""
+    summary = graph.summary
+    lines = []
+    for split in ("train", "valid", "test", "names"):
+        files = [file for file in summary["files"] if file["split"] == split]
+        lines += [line for file in files[:_FILES_SHOWN] for line in _file(graph, file)]
+        if rest := files[_FILES_SHOWN:]:
+            rows = _number(sum(file["rows"] for file in rest), "row")
+            lines.append(f"{split}: {_number(len(rest), 'more file')}, with {rows}")
+    for kind, noun in (("entities", "entity"), ("relations", "relation")):
+        labels = summary[kind]
+        line = f"{_number(labels['count'], noun, kind)} in training"
+        if labels["named"]:
+            line += f", {labels['named']:,} with a display name"
+        if labels["unseen"]:
+            examples = ", ".join(map(escape, labels["unseen_examples"]))
+            line += f"; {labels['unseen']:,} unseen in training, such as {examples}"
+        lines.append(line)
+    for split, counts in summary["splits"].items():
+        total = _number(counts["triples"] + counts["unseen"], "distinct triple")
+        lines.append(f"{split}: {total}{', held out of train' if counts['held_out'] else ''}")
+        lines += [f"  {remark}" for remark in _remarks(split, counts)]
+    return lines
 
 
 def warnings(graph: StoredGraph) -> list[str]:
-    return [f"{s}: {graph.unseen(s):,} unseen" for s in graph.splits if graph.unseen(s)]
+    """What a user should hear of before trusting a run."""
+    summary = graph.summary
+    lines = []
+    for file in summary["files"]:
+        name = escape(file["name"], 1000)
+        if reasons := [reason for reason in file["skipped"] if reason not in _HARMLESS]:
+            advice = "; set comments: false if they are data" * (tally.COMMENTED_OUT in reasons)
+            lines.append(f"{name}: rows skipped: {_skipped(file, reasons)}{advice}")
+        if not file["rows"] and file["split"] in ("train", "names"):
+            lines.append(f"{name}: empty")
+        lines += [f"{name}: {doubt}" for doubt in file["doubts"]]
+    if len(lines) > 2 * _FILES_SHOWN:
+        more = len(lines) - _FILES_SHOWN
+        lines[_FILES_SHOWN:] = [f"{more:,} more such warnings are in {graph.folder / 'graph.json'}"]
+    if graph.entities.named and not summary["entities"]["named"] + summary["relations"]["named"]:
+        lines.append("data.names: none of its ids is a label in training; does it need a prefix?")
+    for split, counts in summary["splits"].items():
+        if remarks := list(_remarks(split, counts)):
+            lines.append(f"{split}: {'; '.join(remarks)}")
+    return lines

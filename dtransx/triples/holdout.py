@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from dtransx.config.data import Split
 from dtransx.errors import InputError
 from dtransx.store.labels import Labels
-from dtransx.triples.rows import Rows
+from dtransx.triples.rows import Rows, mix
 from dtransx.triples.scratch import read_slice, scatter, write_slices
 from dtransx.triples.shuffle import Shuffle
 from dtransx.triples.tasks import Tasks
@@ -26,13 +26,6 @@ UNASKED_MOST = 5000
 UNASKED_LEAST = 10  # fewer say nothing about when to stop
 _KEPT = np.uint64(2**64 - 1)  # the lot of a triple whose relation is not to be held out
 _BIN_BITS = 8
-
-
-def _mix(values: Lots) -> Lots:
-    """The finaliser of SplitMix64."""
-    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class HoldOut:
     def _lots(self, rows: Rows) -> Lots:
         low = np.minimum(rows[:, 0], rows[:, 2]).astype(np.uint64)
         high = np.maximum(rows[:, 0], rows[:, 2]).astype(np.uint64)
-        lots = _mix(_mix((low << 32 | high) ^ np.uint64(self.salt)) + rows[:, 1].astype(np.uint64))
+        lots = mix(mix((low << 32 | high) ^ np.uint64(self.salt)) + rows[:, 1].astype(np.uint64))
         if self.relations is not None:
             lots[~np.isin(rows[:, 1], self.relations)] = _KEPT
         return lots

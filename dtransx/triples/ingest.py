@@ -1,23 +1,126 @@
-"""Read every input into chunks."""
+"""Read every input into chunks, in parallel across files and within them."""
 
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from dtransx.config.data import Data
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.triples.chunks import Chunk, write_chunks
-from dtransx.triples.reading import read_labels
+from dtransx.triples.formats.base import Reader
+from dtransx.triples.formats.detect import open_reader
 from dtransx.triples.sources import list_sources
+from dtransx.triples.streams import reading
+from dtransx.triples.tally import (
+    CP1252,
+    DATA_ROWS,
+    HASHED,
+    LITERAL,
+    OpenQuoteError,
+    RowError,
+    Tally,
+)
 from dtransx.triples.tasks import Tasks
+from dtransx.triples.text import Piece
+
+
+@dataclass(frozen=True)
+class _Read:
+    chunks: list[Chunk]
+    tally: Tally
+
+
+def _read(scratch: Folder, stem: str, reader: Reader, piece: Any) -> _Read | Exception:
+    tally = Tally()
+    try:
+        chunks = write_chunks(scratch, stem, reader.source.split, reader.tables(piece, tally))
+    except (RowError, OpenQuoteError) as error:
+        return error  # its line is known only when the pieces before it are counted
+    return _Read(chunks, tally)
+
+
+def _join(reader: Reader, pieces: Iterable[_Read | Exception]) -> _Read | None:
+    """A file's pieces as one, or None if a cut fell inside a quoted cell."""
+    whole: _Read | None = _Read([], Tally())
+    for piece in pieces:
+        if whole is None or isinstance(piece, OpenQuoteError):
+            whole = None
+        elif isinstance(piece, RowError):
+            raise reader.error(piece, whole.tally.lines)
+        elif isinstance(piece, _Read):
+            whole.chunks.extend(piece.chunks)
+            whole.tally.extend(piece.tally)
+    return whole
+
+
+def _understood(reader: Reader, tally: Tally) -> dict[str, Any]:
+    source, layout, text = reader.source, reader.layout, getattr(reader, "text", None)
+    doubts = list(layout.doubts) if layout else []
+    encoding = text.encoding if text else None
+    if line := tally.first_lines.get(CP1252):
+        encoding = CP1252
+        doubts.append(
+            f"line {line} is not UTF-8, so the file was read as {CP1252}; "
+            f"if that is wrong, set {source.setting('encoding')}"
+        )
+    if line := tally.first_lines.get(HASHED):
+        doubts.append(
+            f"{reader.unit} {line} begins with # and was read as data; if such rows are comments, "
+            f"set {source.setting('comments')}: true"
+        )
+    return {
+        "split": source.split,
+        "name": source.name,
+        "format": reader.format,
+        "compression": text.compression if text else None,
+        "encoding": encoding,
+        "columns": layout.columns() if layout else None,
+        "header": bool(layout and layout.header),
+        "rows": tally.kept + sum(tally.skipped[reason] for reason in DATA_ROWS),
+        "kept": tally.kept,
+        "skipped": dict(tally.skipped),
+        "first_skipped": {reason: tally.first_lines[reason] for reason in tally.skipped},
+        "unit": reader.unit,
+        "first_rows": tally.first_rows,
+        "doubts": doubts,
+    }
+
+
+def _require_triples(files: list[dict[str, Any]]) -> None:
+    train = [file for file in files if file["split"] == "train"]
+    if any(file["kept"] for file in train):
+        return
+    skipped = train[0]["skipped"]
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+    problem = f"no triples (rows skipped: {reasons})" if train[0]["rows"] else "empty: no triples"
+    advice = "; set data.literals: keep to train on literals" if LITERAL in skipped else ""
+    raise InputError(f"{train[0]['name']}: {problem}{advice}")
 
 
 def ingest(tasks: Tasks, data: Data, scratch: Folder) -> tuple[list[Chunk], list[dict[str, Any]]]:
-    sources = list_sources(data)
-    chunks = [
-        chunk
-        for s in sources
-        for chunk in write_chunks(scratch, str(s.number), s.split, read_labels(s.path))
-    ]
-    if not any(chunk.split == "train" for chunk in chunks):
-        raise InputError(f"{sources[0].name}: no triples")
-    return chunks, [{"split": s.split, "name": s.name} for s in sources]
+    """The chunks, and what was understood of each file."""
+    readers = [open_reader(source) for source in list_sources(data)]
+    threads = tasks.threads
+    calls: list[list[tuple[Any, ...]]] = []
+    for reader in readers:
+        with reading(reader.source.name):
+            pieces = enumerate(reader.pieces(threads))
+        calls.append([(scratch, f"{reader.source.number}-{n}", reader, p) for n, p in pieces])
+    chunks, files = [], []
+    sent = [call for group in calls for call in group if not call[2].stays_here]
+    with closing(tasks.stream("read-triples", _read, sent)) as results:
+        for reader, group in zip(readers, calls, strict=True):
+            here = (_read(*call) for call in group)
+            whole = _join(reader, here if reader.stays_here else islice(results, len(group)))
+            if whole is None:
+                again = (scratch, f"{reader.source.number}-whole", reader, Piece())
+                whole = _join(reader, tasks.map("read-triples", _read, [again]))
+            assert whole
+            reader.check_encoding(whole.tally)
+            chunks += whole.chunks
+            files.append(_understood(reader, whole.tally))
+    _require_triples(files)
+    return chunks, files

@@ -53,7 +53,7 @@ def _identify(source: Source, known: dict[tuple[str, str | None], str]) -> dict[
                 raise InputError(f"{source.name}: not a regular file; a pipe cannot be read twice")
             stamp = _stamp(source)
             digest = known.get((source.name, stamp)) or _file_digest(source)
-            if source.path.endswith("2id.txt"):
+            if source.is_openke:
                 from dtransx.triples.formats.openke import companions
 
                 beside = [_file_digest(other) for other in companions(source)]

@@ -1,4 +1,4 @@
-"""Triples of labels from a file."""
+"""Triples of labels from any source, in order and in this process."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,17 +6,27 @@ from typing import Any
 import pyarrow as pa
 
 from dtransx.config.data import Data
-from dtransx.errors import InputError
-from dtransx.triples.streams import compression_of, open_bytes, reading
+from dtransx.config.loading import validate
+from dtransx.triples.formats.detect import open_reader
+from dtransx.triples.sources import list_sources
+from dtransx.triples.tally import RowError, Tally
 
 
 def read_labels(source: Any, data: Data | None = None) -> Iterator[pa.Table]:
-    path = str(source)
-    with reading(path), open_bytes(path, compression_of(path)) as file:
-        rows = [line.decode().rstrip("\r\n").split("\t") for line in file]
-    for number, row in enumerate(rows, 1):
-        if len(row) != 3:
-            raise InputError(f"{path}, line {number}: expected 3 fields, found {len(row)}")
-    if rows:
-        columns = [pa.array(column, pa.large_string()) for column in zip(*rows, strict=True)]
-        yield pa.table(columns, ["head", "relation", "tail"])
+    """Tables of head, relation and tail, in the order of the input and of bounded size.
+
+    `source` is anything that `data.test` may be. `data` supplies the settings of its section,
+    such as `columns` and `bad_rows`, and none of its files.
+    """
+    files = {"train", "valid", "test", "name", "names", "split"}
+    settings = data.model_dump(exclude=files) if data else {}
+    for found in list_sources(validate(Data, {**settings, "train": source}), sole="test"):
+        reader, tally = open_reader(found), Tally()
+        for piece in reader.in_order():
+            counted = Tally()
+            try:
+                yield from reader.tables(piece, counted)
+            except RowError as error:
+                raise reader.error(error, tally.lines) from None
+            tally.extend(counted)
+        reader.check_encoding(tally)

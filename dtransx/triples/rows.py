@@ -1,9 +1,18 @@
 """Set operations on (n, 3) arrays of ids."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int32]
+
+
+def mix(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64."""
+    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> 31)
 
 
 def starts(*columns: NDArray[np.integer]) -> NDArray[np.bool_]:

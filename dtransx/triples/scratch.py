@@ -54,7 +54,8 @@ def read_hashed(folder: Folder, name: str, part: int, parts: int) -> pa.Table:
     with folder.open(name) as file:
         reader = pa.ipc.open_file(file)
         firsts = np.array(json.loads(reader.schema.metadata[b"firsts"]), np.uint64)
-        wanted = range(max(firsts.searchsorted(low) - 1, 0), firsts.searchsorted(high, "right"))
+        first, end = int(firsts.searchsorted(low)), int(firsts.searchsorted(high, "right"))
+        wanted = range(max(first - 1, 0), end)
         table = pa.Table.from_batches([reader.get_batch(i) for i in wanted], reader.schema)
     hashes = table["hash"].to_numpy()
     return table[hashes.searchsorted(low) : hashes.searchsorted(high, "right")]

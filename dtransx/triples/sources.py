@@ -43,6 +43,12 @@ class Source:
             return f"the dataframe in {self.key}"
         return re.sub(r"(?<=://)[^/@]*@|\?.*", "", self.path) if is_url(self.path) else self.path
 
+    @property
+    def is_openke(self) -> bool:
+        if self.entry.format or self.is_frame or self.entry.columns or self.split == "names":
+            return self.entry.format == "openke"
+        return bool(re.search(r"(train|valid|test|triple)2id\.txt(\.\w+)?$", self.name))
+
     def setting(self, name: str) -> str:
         """The dotted key of a setting for this source."""
         return f"data.{name}" if self.alone else f"{self.key}.{name}"
@@ -134,10 +140,15 @@ def _entries(data: Data) -> dict[str, tuple[File, ...]]:
     return {split: given for split, given in entries.items() if given}
 
 
-def list_sources(data: Data) -> list[Source]:
-    """Every input, in the order of the splits. Raises `InputError` for a path without a file."""
+def list_sources(data: Data, sole: str | None = None) -> list[Source]:
+    """Every input, in the order of the splits. Raises `InputError` for a path without a file.
+
+    With `sole`, the files of `data.train` alone are listed, as that split.
+    """
     sources: list[Source] = []
     groups: dict[str, tuple[File | NameFile, ...]] = {**_entries(data), "names": data.names or ()}
+    if sole and data.train:
+        groups = {sole: data.train}
     for split, entries in groups.items():
         for index, entry in enumerate(entries):
             key = f"data.{split}" if len(entries) == 1 else f"data.{split}.{index}"

@@ -5,6 +5,8 @@ import gzip
 import io
 import lzma
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -88,3 +90,16 @@ def open_bytes(path: str, compression: str | None) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         file = stack.enter_context(open_raw(path))
         yield stack.enter_context(_OPENERS[compression](file)) if compression else file
+
+
+@contextmanager
+def open_seekable(path: str, compression: str | None) -> Iterator[IO[bytes]]:
+    """For formats that are read from the end: a download or a compressed file is copied first."""
+    with open_bytes(path, compression) as file:
+        if not compression and not is_web(path):
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            yield copy

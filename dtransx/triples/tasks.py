@@ -21,9 +21,13 @@ class _Call:
     arguments: tuple[Any, ...]
 
 
-def _attempt(call: _Call) -> Any:
+def _is_delayed(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def _attempt(call: _Call, *computed: Any) -> Any:
     try:
-        return call.function(*call.arguments)
+        return call.function(*call.arguments, *computed)
     except InputError as error:
         return error  # raised by the caller; here, the worker would log it with a traceback
 
@@ -36,18 +40,33 @@ class Tasks:
     def threads(self) -> int:
         return max(1, sum(self.client.nthreads().values())) if self.client else 1
 
+    @staticmethod
+    def _submit(
+        client: "Client", name: str, function: Callable[..., Any], calls: list[tuple[Any, ...]]
+    ) -> list[Any]:
+        delayed = {number: call[-1] for number, call in enumerate(calls) if _is_delayed(call[-1])}
+        computed = client.compute(list(delayed.values())) if delayed else []
+        inputs = dict(zip(delayed, computed, strict=True))
+        stage = f"{name}-{uuid.uuid4().hex}"
+        futures = []
+        for number, call in enumerate(calls):
+            last = [inputs[number]] if number in inputs else []
+            hidden = _Call(function, call[: len(call) - len(last)])
+            futures.append(client.submit(_attempt, hidden, *last, key=(stage, number)))
+        return futures
+
     def stream(
         self, name: str, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
     ) -> Generator[Result, None, None]:
-        """The results in the order of the calls. Closing it cancels what has not run."""
+        """The results in the order of the calls. Closing it cancels what has not run.
+
+        A call's last argument may be a Dask delayed value, which is computed first.
+        """
         if self.client is None:
-            yield from (function(*arguments) for arguments in calls)
+            for *arguments, last in calls:
+                yield function(*arguments, last.compute() if _is_delayed(last) else last)
             return
-        stage = f"{name}-{uuid.uuid4().hex}"
-        futures = [
-            self.client.submit(_attempt, _Call(function, arguments), key=(stage, number))
-            for number, arguments in enumerate(calls)
-        ]
+        futures = self._submit(self.client, name, function, list(calls))
         try:
             for future in futures:
                 result = future.result()

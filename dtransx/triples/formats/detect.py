@@ -1,0 +1,113 @@
+"""Choose a source's reader: by its settings, else its content, else its name."""
+
+import re
+from contextlib import suppress
+
+from dtransx.errors import InputError
+from dtransx.triples.formats import jsonl
+from dtransx.triples.formats.base import Reader
+from dtransx.triples.formats.delimited import Delimited
+from dtransx.triples.formats.frames import Frame
+from dtransx.triples.formats.openke import OpenKE
+from dtransx.triples.formats.parquet import Parquet
+from dtransx.triples.sources import Source
+from dtransx.triples.streams import open_bytes, read_up_to, reading
+from dtransx.triples.tally import RowError
+from dtransx.triples.text import Block, Text, open_text
+
+_EXTENSIONS = {
+    "tsv": "tsv",
+    "tab": "tsv",
+    "csv": "csv",
+    "parquet": "parquet",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "xlsx": "xlsx",
+    "nt": "ntriples",
+    "nq": "nquads",
+    "ttl": "turtle",
+}
+_SIGNATURES = {rb"PAR1[\x00-\x08\x15]": "parquet", rb"PK\x03\x04": "xlsx"}
+_UNSUPPORTED = {
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as plain xlsx",
+    rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive; unpack it first",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >][^\t]*\n)": "a web page, not a table or RDF",
+    rb"(\xef\xbb\xbf)?\s*<(\?xml |rdf:RDF\s)": "XML; convert RDF/XML to N-Triples or Turtle first",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data; run git lfs pull",
+}
+_NODE = r"(<[^<>]*>|_:\S+)"
+_STATEMENT = re.compile(
+    rf'{_NODE}\s*<[^<>]*>\s*({_NODE}|".*"(@[\w-]+|\^\^<[^<>]*>)?)\s*(?P<graph>{_NODE})?\s*\.(\s+#.*)?'
+)
+_DIRECTIVE = re.compile(r"@?(prefix\s+\S*:|base)\s*<[^>]*>(\s*\..*|\s*)", re.IGNORECASE)
+
+
+def _by_name(source: Source) -> str | None:
+    name = re.sub(r"\.(gz|gzip|bz2|xz|zst|zstd)$", "", source.name.lower())
+    return "openke" if source.is_openke else _EXTENSIONS.get(name.rpartition(".")[2])
+
+
+def _by_content(sample: Block) -> str | None:
+    lines = [line.strip() for line in sample.lines().to_pylist()]
+    lines = [line for line in lines if line and not line.startswith("#")][:200]
+    if not lines:
+        return None
+    if _DIRECTIVE.fullmatch(lines[0][:2000]):
+        return "turtle"
+    statements = [_STATEMENT.fullmatch(line) for line in lines if len(line) < 2000]
+    if statements and statements[0]:
+        return "nquads" if any(found and found["graph"] for found in statements) else "ntriples"
+    with suppress(ValueError):
+        if len(jsonl.record(lines[0])) > 1:
+            return "jsonl"
+    return None
+
+
+def _text_reader(source: Source, text: Text, kind: str | None) -> Reader:
+    sample = text.sample()
+    if kind in (None, "tsv", "csv") and not source.entry.format and not source.entry.delimiter:
+        kind = _by_content(sample) or kind
+    if kind in ("ntriples", "nquads", "turtle", "openke") and source.split == "names":
+        raise InputError(f"{source.name}: display names must be a table of ids and names")
+    if kind in ("ntriples", "nquads", "turtle"):
+        from dtransx.triples.formats.rdf import RdfLines, Turtle
+
+        return Turtle(source, text) if kind == "turtle" else RdfLines(source, text, kind)
+    if kind == "jsonl":
+        return jsonl.JsonLines(source, text, sample)
+    if kind == "openke":
+        return OpenKE(source, text, sample)
+    if b"\0" in sample.data[:4096] and not source.entry.format:
+        raise InputError(f"{source.name}: not text, nor any format that dtransx reads")
+    return Delimited(source, text, sample, source.entry.format or kind)
+
+
+def _file_reader(source: Source) -> Reader:
+    text = open_text(source)
+    with open_bytes(source.path, text.compression) as file:
+        start = read_up_to(file, 512)
+    kind: str | None = source.entry.format
+    if not kind:
+        for signature, what in _UNSUPPORTED.items():
+            if re.match(signature, start):
+                raise InputError(f"{source.name}: this is {what}")
+        kind = next((k for s, k in _SIGNATURES.items() if re.match(s, start)), _by_name(source))
+    if start and kind == "parquet":
+        return Parquet(source, text.compression)
+    if start and kind == "xlsx":
+        from dtransx.triples.formats.xlsx import Workbook
+
+        return Workbook(source, text.compression)
+    return _text_reader(source, text, kind)
+
+
+def open_reader(source: Source) -> Reader:
+    """Look at the start of a source, and raise `InputError` if its reading is not clear."""
+    if source.is_frame:
+        return Frame(source)
+    try:
+        with reading(source.name):
+            return _file_reader(source)
+    except RowError as error:
+        raise InputError(f"{source.name}, line {error.line}: {error.problem}") from None

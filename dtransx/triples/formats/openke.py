@@ -1,0 +1,123 @@
+"""OpenKE and Fast-TransX: a count, then `head tail relation` as ids, with two files of labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtransx.config.data import is_url
+from dtransx.errors import InputError
+from dtransx.triples.columns import Layout
+from dtransx.triples.formats.base import Batch, Reader, mask
+from dtransx.triples.formats.cells import select
+from dtransx.triples.formats.quoting import Splitter
+from dtransx.triples.sources import Source
+from dtransx.triples.streams import reading
+from dtransx.triples.tally import MALFORMED, RowError, Tally, escape
+from dtransx.triples.text import Block, Piece, Text, open_text
+
+_LABEL_FILES = ("entity2id.txt", "relation2id.txt")
+_ENTRY = r"^ *(?P<label>.*[^ \t])[ \t]+(?P<id>[0-9]+)[ \t]*$"
+
+
+def companions(source: Source) -> list[Source]:
+    """The files of entities' and relations' labels; none, if neither is beside the triples."""
+    if is_url(source.path):
+        import fsspec
+
+        paths = [f"{source.path.rpartition('/')[0]}/{name}" for name in _LABEL_FILES]
+        there = [system.exists(path) for system, path in map(fsspec.url_to_fs, paths)]
+    else:
+        paths = [str(Path(source.path).with_name(name)) for name in _LABEL_FILES]
+        there = [Path(path).is_file() for path in paths]
+    found = [replace(source, entry=source.entry.model_copy(update={"path": p})) for p in paths]
+    return found if any(there) else []
+
+
+def _count(block: Block) -> tuple[int | None, int]:
+    """The number of rows that the first line states, and that line."""
+    for line, text in enumerate(block.data[:4096].splitlines(), 1):
+        if text := text.strip():
+            return (int(text), line) if text.isdigit() and len(text) < 19 else (None, 0)
+    return None, 0
+
+
+def _labels(source: Source) -> tuple[pa.Array, pa.Array]:
+    """The ids and the labels in entity2id.txt or relation2id.txt."""
+    tally = Tally()
+    found = []
+    try:
+        with reading(source.name):
+            for block in open_text(source).blocks(Piece(), tally):
+                lines = block.lines()
+                entries = pc.extract_regex(lines, _ENTRY)
+                odd = mask(entries.is_null()) & mask(pc.match_substring_regex(lines, r"[^ \t]"))
+                if block.first_line == 1 and (line := _count(block)[1]):
+                    odd[line - 1] = False
+                if odd.any():
+                    raise RowError(block.first_line + int(odd.argmax()), "not a label and its id")
+                found.append(entries.drop_null())
+        if tally.first_bad:
+            raise RowError(*tally.first_bad)
+    except RowError as error:
+        raise InputError(f"{source.name}, line {error.line}: {error.problem}") from None
+    if not found:
+        raise InputError(f"{source.name}: the file is empty")
+    entries = pa.concat_arrays(found)
+    counts = entries.field("id").value_counts()
+    if len(counts) < len(entries):
+        twice = counts.field("values")[int(np.argmax(counts.field("counts")))]
+        raise InputError(f"{source.name}: the id {twice} is given to more than one label")
+    return entries.field("id"), entries.field("label")
+
+
+class OpenKE(Reader):
+    format = "OpenKE"
+
+    def __init__(self, source: Source, text: Text, sample: Block) -> None:
+        super().__init__(source)
+        self.text, self.companions = text, companions(source)
+        self.count, line = _count(sample)
+        self.layout = Layout({"head": 0, "relation": 2, "tail": 1}, 3, header_line=line)
+        if not self.companions:
+            self.layout.doubts.append("no entity2id.txt is beside it, so the ids are the labels")
+
+    def _labelled(self, batch: Batch, tables: list[tuple[pa.Array, ...]], tally: Tally) -> Batch:
+        columns, known = {}, np.ones(len(batch.lines), bool)
+        for role, ids in batch.columns.items():
+            file = int(role == "relation")
+            if tables:
+                columns[role] = tables[file][1].take(pc.index_in(ids, tables[file][0]))
+                unknown, problem = mask(columns[role].is_null()), f"not in {_LABEL_FILES[file]}"
+            else:
+                columns[role] = ids
+                unknown, problem = ~mask(pc.ascii_is_decimal(ids)), "not a number"
+            if (unknown := unknown & known).any():
+                shown = escape(ids[int(unknown.argmax())].as_py())
+                tally.bad(MALFORMED, batch.lines[unknown], f"the {role}'s id {shown} is {problem}")
+                known &= ~unknown
+        return Batch({r: column.filter(known) for r, column in columns.items()}, batch.lines[known])
+
+    def batches(self, piece: Piece, tally: Tally) -> Iterator[Batch]:
+        assert self.layout
+        tables: list[tuple[pa.Array, ...]] = [_labels(source) for source in self.companions]
+        rows = Splitter(" ", False, True).stream(self.text.blocks(piece, tally), tally, to_end=True)
+        held: list[Batch] = []
+        for cells in chain(rows, [None]):
+            if cells:
+                held.append(select(cells, self.layout, tally, at_start=True))
+            # Each look-up hashes all ids anew, so it waits for as many rows
+            if held and (
+                not cells or not tables or sum(len(b.lines) for b in held) >= len(tables[0][0])
+            ):
+                columns = {r: pa.concat_arrays([b.columns[r] for b in held]) for r in held[0][0]}
+                lines, held = np.concatenate([batch.lines for batch in held]), []
+                yield self._labelled(Batch(columns, lines), tables, tally)
+        total = tally.kept + tally.skipped[MALFORMED]
+        if self.count not in (None, total):
+            problem = f"states {self.count:,} triples, but the file has {total:,}"
+            raise RowError(self.layout.header_line, problem)

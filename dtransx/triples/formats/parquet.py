@@ -1,0 +1,102 @@
+"""Parquet, and the text of typed columns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dtransx.errors import InputError
+from dtransx.store.labels import TEXT
+from dtransx.triples.columns import Finder, Layout, Row
+from dtransx.triples.formats.base import BATCH_ROWS, Batch, Reader
+from dtransx.triples.sources import Source
+from dtransx.triples.streams import open_seekable
+from dtransx.triples.tally import Tally
+from dtransx.triples.text import Piece
+
+PIECE_ROWS = 1_000_000
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Raises one of Arrow's errors for a type that has no text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if not pa.types.is_floating(column.type):
+        return column.cast(TEXT)
+    # One missing value makes pandas store a column of integer ids as floats
+    numbers = column.cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))
+    integers = pc.if_else(whole, numbers, 0.0).cast(pa.int64()).cast(TEXT)
+    return pc.if_else(pc.is_nan(numbers), None, pc.if_else(whole, integers, column.cast(TEXT)))
+
+
+def typed_layout(source: Source, names: list[str], first: list[list[object]]) -> Layout:
+    """The layout of a table whose columns have names, unless they are only pandas' numbers."""
+    rows = [
+        Row(line, ["" if cell is None else str(cell).strip(" ") for cell in cells])
+        for line, cells in enumerate(first, 1)
+    ]
+    if names == [str(number) for number in range(len(names))]:
+        return Finder(source, rows).layout()
+    return Finder(source, [Row(0, names), *rows]).headed(Row(0, names))
+
+
+class Parquet(Reader):
+    format = "Parquet"
+    unit = "row"
+
+    def __init__(self, source: Source, compression: str | None) -> None:
+        super().__init__(source)
+        self.compression = compression
+        with self._open() as parquet:
+            names = parquet.schema_arrow.names
+            self.names = [name for name in names if not name.startswith("__index_level_")]
+            groups = range(parquet.num_row_groups)
+            self.sizes = [parquet.metadata.row_group(group).num_rows for group in groups]
+            first = next(parquet.iter_batches(10, columns=self.names, use_threads=False), None)
+        columns = [_shown(column) for column in first.columns] if first else []
+        self.layout = typed_layout(source, self.names, [*map(list, zip(*columns, strict=True))])
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with open_seekable(self.source.path, self.compression) as file:
+            try:
+                yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            except pa.ArrowException as error:
+                problem = f"the file is cut off, damaged or not Parquet ({error})"
+                raise InputError(f"{self.source.name}: {problem}") from None
+
+    def pieces(self, threads: int) -> list[Piece]:
+        """Runs of row groups."""
+        stretch = (np.cumsum(self.sizes) - self.sizes) // PIECE_ROWS
+        starts = np.unique(stretch, return_index=True)[1].tolist() or [0]
+        return [Piece(start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+    def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        try:
+            return as_text(batch[name])
+        except pa.ArrowException:
+            problem = f"the column {name!r} holds {batch[name].type}, not text or numbers"
+            raise InputError(f"{self.source.name}: {problem}") from None
+
+    def batches(self, piece: Piece, tally: Tally) -> Iterator[Batch]:
+        assert self.layout
+        names = {role: self.names[index] for role, index in self.layout.indices.items()}
+        groups = range(len(self.sizes))[piece.start : piece.end]
+        with self._open() as parquet:
+            for batch in parquet.iter_batches(BATCH_ROWS, groups, [*names.values()], False):
+                lines = np.arange(len(batch)) + tally.lines + 1
+                skip = max(self.layout.header_line - tally.lines, 0) if piece.start == 0 else 0
+                tally.lines += len(batch)
+                columns = {role: self._text(batch, name)[skip:] for role, name in names.items()}
+                yield Batch(columns, lines[skip:])
+
+
+def _shown(column: pa.Array) -> list[object]:
+    try:
+        return as_text(column).to_pylist()
+    except pa.ArrowException:
+        return ["..."] * len(column)

@@ -1,0 +1,96 @@
+"""The names that the field gives to its columns."""
+
+import re
+from collections.abc import Sequence
+
+Found = dict[str, list[int]]
+"""For each role, the columns that have the best claim to it."""
+
+# Head, tail and the relation's own names, by how sure they are: `from` and `to` may be dates
+_CONVENTIONS = (
+    [
+        ("head", "tail", "relation"),
+        ("subject", "object", "predicate"),
+        ("node1", "node2", "label"),  # KGTK
+        (":startid", ":endid", ":type"),  # Neo4j
+        ("~from", "~to", "~label"),  # Gremlin
+        ("xindex", "yindex", "relation"),  # PrimeKG, whose x_id repeats across types
+        ("entity1", "entity2", "relation"),
+    ],
+    [
+        ("source", "target", "metaedge"),  # Hetionet
+        ("source", "destination", "relation"),
+        ("src", "dst", "relation"),
+        ("from", "to", "relation"),
+        ("subj", "obj", "pred"),
+        ("sub", "obj", "pred"),
+    ],
+    [("start", "end", "relation"), ("e1", "e2", "relation")],
+)
+_LETTERS = (
+    {"head": "h", "relation": "r", "tail": "t"},
+    {"head": "s", "relation": "p", "tail": "o"},
+)
+_SUFFIXES = (("",), ("id", "uri", "iri", "entity", "node", "entityid", "nodeid"), ("name", "label"))
+RELATION_WORDS = ("relation", "predicate", "relationship", "metaedge", "rel", "pred", "edge")
+_RELATIONS = (
+    RELATION_WORDS,
+    tuple(word + end for word in RELATION_WORDS for end in ("type", "id", "uri", "iri")),
+    tuple(word + end for word in RELATION_WORDS for end in ("name", "label")),
+    ("property", "interaction", "type", "label"),
+)
+_IDS = (
+    ("nodeindex", "id", ":id", "~id"),
+    ("identifier", "entity", "entityid", "node", "nodeid", "uri", "iri", "qid", "curie"),
+)
+_NAMES = (("name", "displayname", "nodename", "entityname", "name:string"), ("label", "title"))
+
+
+def normal(cell: str) -> str:
+    """A column's name without case, spacing, a comment mark, SPARQL's ? or a Neo4j id space."""
+    name = re.sub(r"[\s_-]+", "", cell[:200].lower()).lstrip("#?")
+    neo4j = re.fullmatch(r"[^:]*(:(?:startid|endid|id))(\(.*\))?", name)
+    return neo4j[1] if neo4j else name
+
+
+def _best(names: list[str], tiers: Sequence[Sequence[str]]) -> list[int]:
+    for tier in tiers:
+        if found := [index for index, name in enumerate(names) if name in tier]:
+            return found
+    return []
+
+
+def _ends(names: list[str]) -> list[tuple[str, str, str]]:
+    """The surest conventions of which the row has both ends."""
+    for conventions in _CONVENTIONS:
+        for suffixes in _SUFFIXES:
+            spelled = [(h + end, t + end, r) for h, t, r in conventions for end in suffixes]
+            if found := [c for c in spelled if c[0] in names and c[1] in names]:
+                return found
+    return []
+
+
+def find_triple_columns(row: Sequence[str]) -> Found | None:
+    """The columns, if the row names a head and a tail. The relation may be missing."""
+    names = [normal(cell) for cell in row]
+    for letters in _LETTERS:
+        if sorted(filter(None, names)) == sorted(letters.values()):
+            return {role: [names.index(letter)] for role, letter in letters.items()}
+    if not (ends := _ends(names)):
+        # Conventions may be mixed, as in "source, relation, tail", if the relation is sure
+        ends = [convention for tier in _CONVENTIONS for convention in tier]
+        if not _best(names, [RELATION_WORDS]):
+            return None
+    heads, tails, relations = zip(*ends, strict=True)
+    found = {
+        "head": _best(names, [heads]),
+        "relation": _best(names, [relations, *_RELATIONS]),
+        "tail": _best(names, [tails]),
+    }
+    return found if found["head"] and found["tail"] else None
+
+
+def find_name_columns(row: Sequence[str]) -> Found | None:
+    names = [normal(cell) for cell in row]
+    found = {"id": _best(names, _IDS), "name": _best(names, _NAMES)}
+    return found if all(found.values()) else None

@@ -1,0 +1,77 @@
+"""What a reader counts on its way, and the first row that is wrong."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+MALFORMED = "malformed"
+INCOMPLETE = "incomplete"
+LITERAL = "with a literal object"
+TRIPLE_TERM = "with a triple as object"
+EMPTY = "empty"
+COMMENT = "comment"
+COMMENTED_OUT = "commented out"
+TITLE = "title"
+REPEATED_HEADER = "repeated header"
+# Skipped for these reasons, a row still counts as a row of data
+DATA_ROWS = (MALFORMED, INCOMPLETE, LITERAL, TRIPLE_TERM)
+
+# Remarks on rows that were not skipped
+UTF8 = "UTF-8"
+CP1252 = "Windows-1252"
+HASHED = "begins with #"
+
+
+def escape(text: str, limit: int = 120) -> str:
+    """Text that is short, and safe to print in a terminal."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
+    return shown + ("..." if len(text) > limit else "")
+
+
+class RowError(Exception):
+    """Ends the reading of a piece. Its line counts from the start of that piece."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(line, problem)
+        self.line, self.problem = line, problem
+
+
+class OpenQuoteError(Exception):
+    """A piece ends inside a quoted cell, so the file can only be read whole."""
+
+
+@dataclass
+class Tally:
+    kept: int = 0
+    lines: int = 0
+    """How far the next piece's lines are from this one's."""
+    blanked: int = 0
+    """Undecodable lines, which are counted as malformed and then passed on as empty ones."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_lines: dict[str, int] = field(default_factory=dict)
+    """Where each reason to skip, and each remark, first applied."""
+    first_rows: list[list[str]] = field(default_factory=list)
+    first_bad: tuple[int, str] | None = None
+
+    def remark(self, what: str, line: Any) -> None:
+        self.first_lines[what] = min(int(line), self.first_lines.get(what, int(line)))
+
+    def skip(self, reason: str, lines: Any) -> None:
+        if len(lines):
+            self.skipped[reason] += len(lines)
+            self.remark(reason, lines[0])
+
+    def bad(self, reason: str, lines: Any, problem: str) -> None:
+        """Rows that stop the run unless bad rows are to be skipped; `problem` is the first's."""
+        self.skip(reason, lines)
+        if self.first_bad is None or lines[0] < self.first_bad[0]:
+            self.first_bad = (int(lines[0]), problem)
+
+    def extend(self, piece: "Tally") -> None:
+        """Add the file's next piece."""
+        self.kept += piece.kept
+        self.skipped += piece.skipped - Counter({EMPTY: piece.blanked})
+        for what, line in piece.first_lines.items():
+            self.remark(what, self.lines + line)
+        self.first_rows = (self.first_rows + piece.first_rows)[:3]
+        self.lines += piece.lines
