@@ -4,8 +4,10 @@ A CPU core is one lane that owns every index, so the loops become vector code. T
 below behave the same way, which lets any piece run uncompiled, and in float64.
 """
 
+import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba.extending import overload
@@ -26,6 +28,9 @@ INLINED: dict[str, Any] = {
     "_nrt": False,  # no reference counting, hence no allocation: callers own all scratch space
 }
 
+# Where a thread plays one lane of a simulated warp, it keeps that warp's bodies here, by name.
+stand_ins = threading.local()
+
 
 def portable(function: Function) -> Function:
     """Let compiled code call the plain ``function``, keeping constant arguments constant."""
@@ -36,9 +41,14 @@ def portable(function: Function) -> Function:
 
 def _on_one_lane(function: Function) -> Function:
     """Register ``function`` for the CPU only: a warp needs another body."""
-    register = overload(function, target="cpu", strict=False, jit_options=INLINED)
+
+    @wraps(function)
+    def uncompiled(*args: Any) -> Any:
+        return getattr(stand_ins, function.__name__, function)(*args)
+
+    register = overload(uncompiled, target="cpu", strict=False, jit_options=INLINED)
     register(lambda *args: function)
-    return function
+    return cast(Function, uncompiled)
 
 
 @_on_one_lane

@@ -22,7 +22,7 @@ def stream(*place: int | str) -> Bits:
 
 
 @portable
-def bits(source: Bits, position: int | Bits) -> Bits:
+def bits(source: Bits, position: int | np.integer) -> Bits:
     """64 random bits, which can serve as a stream in turn (SplitMix64, Steele et al. 2014)."""
     x = source + (Bits(position) + Bits(1)) * _GOLDEN
     x = (x ^ (x >> Bits(30))) * _FIRST

@@ -8,6 +8,7 @@ from dtransx.lanes.cache import kernel
 from dtransx.lanes.form import portable
 from dtransx.lanes.streams import Bits, below, bits
 
+Id = int | np.integer
 DRAW = -1  # in place of a head or tail: draw this end
 
 
@@ -40,7 +41,7 @@ def member(pool: Pool, random: Bits) -> np.int64:
 
 
 @portable
-def _key(known: Known, head: int, relation: int, tail: int) -> Bits:
+def _key(known: Known, head: Id, relation: Id, tail: Id) -> Bits:
     return (Bits(head) * Bits(known.relations) + Bits(relation)) * Bits(known.tails) + Bits(tail)
 
 
@@ -70,7 +71,7 @@ def known_triples(
 
 
 @portable
-def contains(known: Known, head: int, relation: int, tail: int) -> bool:
+def contains(known: Known, head: Id, relation: Id, tail: Id) -> bool:
     key = _key(known, head, relation, tail)
     word, mask = _bloom_place(known, key)
     if known.bloom[word] & mask != mask:
@@ -85,7 +86,7 @@ def contains(known: Known, head: int, relation: int, tail: int) -> bool:
 
 @portable
 def draw_unknown(
-    known: Known, triple: tuple[int, int, int], heads: Pool, tails: Pool, source: Bits, trials: int
+    known: Known, triple: tuple[Id, Id, Id], heads: Pool, tails: Pool, source: Bits, trials: int
 ) -> tuple[np.int64, np.int64, bool]:
     """Draw the ends of ``triple`` that are ``DRAW`` until it is unknown, at most ``trials`` times.
 

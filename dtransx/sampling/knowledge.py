@@ -1,0 +1,111 @@
+"""A knowledge graph's triples as a heterogeneous graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from dtransx.errors import InputError
+from dtransx.sampling.adjacency import group
+from dtransx.sampling.checks import MOST_NODES, as_ids
+from dtransx.sampling.formats import EdgeType
+from dtransx.sampling.graph import Graph
+
+_COLUMNS = ["head", "relation", "tail"]
+
+
+class KnowledgeGraph(Mapping[EdgeType, Graph]):
+    """A ``Graph`` for each relation, under ``("entity", relation, "entity")``.
+
+    ``triples`` is a pandas or Dask dataframe, an array or an iterable of (head, relation, tail).
+    Heads and tails are labels, or else integers, which are taken as node ids. Node ``i`` is
+    ``entities[i]``: pass a trained model's ``entities`` and the nodes are the rows of its vectors.
+    ``inverse`` adds each relation backwards, as ``rev_`` and its name.
+    """
+
+    def __init__(
+        self, triples: Any, entities: Sequence[Any] | None = None, *, inverse: bool = False
+    ) -> None:
+        heads, relations, tails = _columns(triples)
+        ends, self.entities = _node_ids(np.concatenate([heads, tails]), entities)
+        codes, names = _factorize(relations, "relations")
+        starts, order = group(codes, len(names))
+        parts = np.split(ends.reshape(2, -1)[:, order], starts[1:-1], axis=1)
+        edges = {str(name): part for name, part in zip(names, parts, strict=True)}
+        if inverse:
+            backwards = {f"rev_{name}": part[::-1] for name, part in edges.items()}
+            if taken := backwards.keys() & edges.keys():
+                raise InputError(f"inverse=True would add the relation {min(taken)!r} again")
+            edges |= backwards
+        count = len(self.entities)
+        self._graphs = {("entity", name, "entity"): Graph(e, count) for name, e in edges.items()}
+
+    def __getitem__(self, edge_type: EdgeType) -> Graph:
+        return self._graphs[edge_type]
+
+    def __iter__(self) -> Iterator[EdgeType]:
+        return iter(self._graphs)
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def __repr__(self) -> str:
+        return f"KnowledgeGraph(entities={len(self.entities)}, edge_types={len(self)})"
+
+
+def _columns(triples: Any) -> list[np.ndarray]:
+    if isinstance(triples, str | bytes | PathLike):
+        raise InputError(f"triples must be the triples themselves, not the path {triples!r}")
+    if hasattr(triples, "columns") and hasattr(triples, "iloc"):
+        frame = triples[_COLUMNS] if set(_COLUMNS) <= set(triples.columns) else triples
+        frame = frame.compute() if hasattr(frame, "dask") else frame
+        columns = [frame.iloc[:, i].to_numpy() for i in range(frame.shape[1])]
+    else:
+        try:  # as objects, or NumPy would turn ids into text beside a relation's name
+            table = np.asarray(triples) if hasattr(triples, "shape") else np.array([*triples], "O")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"triples cannot be read as a table: {error}") from None
+        columns = list(table.T) if table.ndim == 2 else []
+    if len(columns) != 3 or not len(columns[0]):
+        raise InputError("triples must be one or more rows of three: head, relation and tail")
+    # Likewise, joining a column of ids to one of labels must not convert either.
+    if columns[0].dtype != columns[2].dtype:
+        columns[0] = columns[0].astype(object)
+    return columns
+
+
+def _factorize(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Codes into the distinct values, which are sorted, and are all text or all integers."""
+    import pandas as pd
+
+    kind = pd.api.types.infer_dtype(values, skipna=False)
+    if kind not in ("string", "integer"):
+        raise InputError(f"{name} must be all text or all integers, with none missing; got {kind}")
+    return pd.factorize(values, sort=True)
+
+
+def _node_ids(values: np.ndarray, entities: Sequence[Any] | None) -> tuple[np.ndarray, Any]:
+    codes, distinct = _factorize(values, "heads and tails")
+    labels = distinct.tolist()
+    if not isinstance(labels[0], str):
+        ids = as_ids(labels, MOST_NODES if entities is None else len(entities), "triples")
+        return ids[codes], range(int(ids[-1]) + 1) if entities is None else entities
+    if entities is None:
+        return codes, labels
+    ids = _find(entities, labels)
+    if len(unknown := np.flatnonzero(ids < 0)):
+        example = labels[unknown[0]]
+        raise InputError(f"entities lacks {len(unknown)} of the triples' labels, as {example!r}")
+    return ids[codes], entities
+
+
+def _find(entities: Sequence[Any], labels: list[str]) -> np.ndarray:
+    if isinstance(entities, str):
+        raise InputError(f"entities must be a sequence of labels, not the text {entities!r}")
+    if hasattr(entities, "find"):  # a trained model's, which need not be read whole
+        return np.asarray(entities.find(labels))
+    rows = {label: row for row, label in enumerate(entities)}
+    if len(rows) != len(entities):
+        raise InputError("entities holds a label more than once")
+    return np.array([rows.get(label, -1) for label in labels])

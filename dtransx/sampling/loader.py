@@ -1,0 +1,136 @@
+"""Mini-batches of neighbourhoods, with their features."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dtransx.errors import InputError
+from dtransx.sampling.checks import as_array, as_count, as_ids, one_of
+from dtransx.sampling.formats import Batch, Layer, NodeSamplerInput
+from dtransx.sampling.hops import Walk
+from dtransx.sampling.neighbors import AnyGraph, Fanouts, NeighborSampler
+from dtransx.sampling.schemas import Plain, Typed
+
+
+class NeighborLoader:
+    """Goes through ``input_nodes`` in batches, and yields a ``Batch`` sampled around each.
+
+    ``input_nodes`` is ids or a mask, a node type, or (node type, ids or mask); by default, every
+    node. Features are tables with a row per node or edge that an array of ids can index, such as
+    a model's ``entity_vectors``; where there are several types, mappings from type to table.
+    ``as_pyg_v1`` yields ``(batch_size, n_id, adjs)`` instead.
+    The other arguments are those of ``NeighborSampler``.
+    """
+
+    def __init__(
+        self,
+        graph: AnyGraph,
+        num_neighbors: Fanouts,
+        input_nodes: Any = None,
+        *,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        node_features: Any = None,
+        edge_features: Any = None,
+        as_pyg_v1: bool = False,
+        device: str = "cpu",
+        with_edge: bool = False,
+        strategy: str = "random",
+        edge_dir: str = "out",
+        seed: int | None = None,
+    ) -> None:
+        self._batch_size = as_count(batch_size, "batch_size", least=1)
+        self._shuffle, self._drop_last, self._as_pyg_v1 = shuffle, drop_last, as_pyg_v1
+        with_edge = with_edge or edge_features is not None
+        self._sampler = NeighborSampler(
+            graph, num_neighbors, device, with_edge, strategy, edge_dir, seed
+        )
+        self._schema = schema = self._sampler._schema
+        self._input_type, self._seeds = _seeds(input_nodes, schema)
+        self._node_features = _tables(node_features, schema.node_counts, "node_features")
+        self._edge_features = _tables(edge_features, schema.edge_counts, "edge_features")
+        if as_pyg_v1 and isinstance(schema, Typed):
+            raise InputError("as_pyg_v1 needs a homogeneous graph")
+        if as_pyg_v1 and (self._node_features or self._edge_features):
+            raise InputError("as_pyg_v1 has no place for features: index them by n_id and e_id")
+
+    def __len__(self) -> int:
+        full, rest = divmod(len(self._seeds), self._batch_size)
+        return full + (rest > 0 and not self._drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        seeds = self._sampler._random.permutation(self._seeds) if self._shuffle else self._seeds
+        for start in range(0, len(self) * self._batch_size, self._batch_size):
+            inputs = NodeSamplerInput(seeds[start : start + self._batch_size], self._input_type)
+            if self._as_pyg_v1:
+                yield _layers(self._sampler._walk(inputs, expand_all=True))
+            elif isinstance(self._schema, Typed):
+                yield self._typed_batch(self._sampler.sample_from_nodes(inputs), self._schema)
+            else:
+                yield self._plain_batch(self._sampler.sample_from_nodes(inputs))
+
+    def _plain_batch(self, out: Any) -> Batch:
+        x = self._node_features[None][out.node] if self._node_features else None
+        edge_attr = self._edge_features[None][out.edge] if self._edge_features else None
+        return _batch(out, np.stack([out.row, out.col]), len(out.batch), x, edge_attr)
+
+    def _typed_batch(self, out: Any, schema: Typed) -> Batch:
+        edge_index = {key: np.stack([row, out.col[key]]) for key, row in out.row.items()}
+        # A model built for the graph's own edge types finds them all, even when they were turned.
+        edge_index |= {k: np.empty((2, 0), np.int64) for k in schema.renamed if k not in out.row}
+        x = {key: table[out.node[key]] for key, table in self._node_features.items()}
+        tables = {schema.renamed[key]: table for key, table in self._edge_features.items()}
+        edge_attr = {key: table[out.edge[key]] for key, table in tables.items()}
+        size = len(out.batch[self._input_type])
+        return _batch(out, edge_index, size, x or None, edge_attr or None)
+
+
+def _batch(out: Any, edge_index: Any, size: int, x: Any, edge_attr: Any) -> Batch:
+    counts = out.num_sampled_nodes, out.num_sampled_edges
+    return Batch(out.node, edge_index, out.edge, out.batch, size, x, edge_attr, *counts)
+
+
+def _layers(walk: Walk) -> tuple[int, np.ndarray, list[Layer]]:
+    layers = [
+        Layer(np.stack([hop.row, hop.col], dtype=np.int64), hop.edge, (after, before))
+        for hop, before, after in zip(walk.hops, walk.reached, walk.reached[1:], strict=False)
+    ]
+    return walk.reached[0], walk.nodes, layers[::-1]
+
+
+def _seeds(nodes: Any, schema: Plain | Typed) -> tuple[Any, np.ndarray]:
+    node_type = None
+    if isinstance(nodes, str):
+        node_type, nodes = nodes, None
+    elif isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
+        node_type, nodes = nodes
+    node_type = schema.node_type(node_type)
+    count = schema.node_counts[node_type]
+    ids = np.arange(count) if nodes is None else as_array(nodes, "input_nodes")
+    if ids.dtype == bool:
+        if ids.shape != (count,):
+            raise InputError(f"as a mask, input_nodes needs the shape ({count},), not {ids.shape}")
+        ids = np.flatnonzero(ids)
+    return node_type, as_ids(ids, count, "input_nodes")
+
+
+def _tables(features: Any, counts: Mapping[Any, int], name: str) -> dict[Any, Any]:
+    """Tables by type. They are neither copied nor read, since they may be lazy."""
+    if features is None:
+        return {}
+    if not isinstance(features, Mapping):
+        if len(counts) > 1:
+            raise InputError(f"the graph has several types, so {name} must map types to tables")
+        features = dict.fromkeys(counts, features)
+    tables = {}
+    for key, table in features.items():
+        rows = counts[one_of(key, counts, f"a key of {name}")]
+        if hasattr(table, "iloc") or not hasattr(table, "shape"):  # these do not index by row
+            table = as_array(table, name)
+        if tuple(table.shape[:1]) != (rows,):
+            where = name if key is None else f"{name}[{key!r}]"
+            raise InputError(f"{where} must have {rows} rows, not the shape {tuple(table.shape)}")
+        tables[key] = table
+    return tables

@@ -1,0 +1,119 @@
+"""The neighbour sampler for PyTorch Geometric's ``NodeLoader`` and ``LinkLoader``."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dtransx.errors import InputError
+from dtransx.lanes.streams import Bits
+from dtransx.sampling.graph import Graph
+from dtransx.sampling.neighborhoods import Neighborhoods
+from dtransx.sampling.schemas import Typed, schema_of
+
+try:
+    import torch
+    from torch_geometric.data import Data, HeteroData
+    from torch_geometric.sampler import (
+        BaseSampler,
+        HeteroSamplerOutput,
+        NumNeighbors,
+        SamplerOutput,
+    )
+    from torch_geometric.sampler.neighbor_sampler import edge_sample
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"dtransx.sampling.pyg needs {error.name}; install dtransx with its pyg extra: "
+        'pip install ".[pyg]" in a clone',
+        name=error.name,
+    ) from error
+
+__all__ = ["NeighborSampler"]
+
+
+class NeighborSampler(BaseSampler):
+    """Follows incoming edges without replacement, as PyG's own sampler does.
+
+    ``weight_attr`` names an edge attribute to draw by. Samples follow ``torch.manual_seed``, and
+    so differ between a loader's workers.
+    """
+
+    def __init__(
+        self, data: Any, num_neighbors: Any, *, weight_attr: str | None = None, device: str = "cpu"
+    ) -> None:
+        edge_types = None
+        if isinstance(data, HeteroData):
+            edge_types = data.edge_types
+            counts = {key: _count(data[key], key) for key in data.node_types}
+            graphs = {
+                key: _graph(data[key], _shape(counts, key), weight_attr, key) for key in edge_types
+            }
+            schema = schema_of(graphs, "in", counts)
+        elif isinstance(data, Data):
+            schema = schema_of(_graph(data, _count(data, "data"), weight_attr, "data"), "in")
+        else:
+            raise InputError(f"data must be a Data or HeteroData, not a {type(data).__name__}")
+        if isinstance(num_neighbors, NumNeighbors):
+            num_neighbors = num_neighbors.get_values(edge_types)
+        strategy = "random" if weight_attr is None else "weighted"
+        self._schema = schema
+        self._around = Neighborhoods(schema, num_neighbors, device, True, strategy)
+
+    def sample_from_nodes(self, index: Any, **kwargs: Any) -> Any:
+        _refuse_time(index)
+        out = self._sample({self._schema.node_type(index.input_type): index.node})
+        out.metadata = (index.input_id, index.time)
+        return out
+
+    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
+        _refuse_time(index)
+        counts = self._schema.node_counts
+        # PyG's routine adds the negatives, and lays out the metadata that its loader expects.
+        num_nodes = counts if isinstance(self._schema, Typed) else counts[None]
+        for name in (index.input_type or ())[::2]:
+            self._schema.node_type(name)
+        return edge_sample(index, self._sample, num_nodes, False, None, neg_sampling)
+
+    def _sample(self, seeds: Any, _time: None = None) -> Any:
+        seeds = seeds if isinstance(seeds, Mapping) else {self._schema.node_type(None): seeds}
+        ids = {key: self._around.ids(nodes.cpu(), key, "the seeds") for key, nodes in seeds.items()}
+        source = Bits(torch.randint(2**62, (), device="cpu").item())
+        out = self._around.output(self._around.walk(ids, source))
+        kind = HeteroSamplerOutput if isinstance(self._schema, Typed) else SamplerOutput
+        return kind(
+            *map(_tensors, (out.node, out.row, out.col, out.edge)),
+            num_sampled_nodes=out.num_sampled_nodes,
+            num_sampled_edges=out.num_sampled_edges,
+        )
+
+
+def _count(store: Any, name: str) -> int:
+    if (count := store.num_nodes) is None:
+        raise InputError(f"the number of nodes of {name!r} is unknown: set its num_nodes")
+    return int(count)
+
+
+def _shape(counts: Mapping[str, int], edge_type: Any) -> tuple[int, int]:
+    for name in edge_type[::2]:
+        if name not in counts:
+            raise InputError(f"data has no node type {name!r}, which {edge_type} needs")
+    return counts[edge_type[0]], counts[edge_type[2]]
+
+
+def _graph(store: Any, num_nodes: Any, weight_attr: str | None, name: object) -> Graph:
+    for key in ("edge_index", weight_attr):
+        if key is not None and key not in store:
+            raise InputError(f"{name} has no attribute {key!r}")
+    weights = None if weight_attr is None else store[weight_attr].detach().cpu().double()
+    return Graph(store.edge_index.cpu(), num_nodes, edge_weight=weights)
+
+
+def _refuse_time(index: Any) -> None:
+    if index.time is not None:
+        raise InputError("this sampler does not sample by time: leave out the seeds' times")
+
+
+def _tensors(arrays: np.ndarray | Mapping[Any, np.ndarray]) -> Any:
+    if isinstance(arrays, Mapping):
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return torch.from_numpy(arrays)

@@ -1,0 +1,47 @@
+"""Asking for CUDA where it cannot run names what is missing, and never falls back to the CPU."""
+
+from unittest.mock import MagicMock, patch
+
+import pytest
+
+from dtransx.errors import InputError
+from dtransx.lanes.cuda_check import missing, require_gpu
+from dtransx.sampling import Graph, NeighborSampler, RandomNegativeSampler
+from tests.cuda.harness import needs_numba_cuda
+
+
+def test_both_samplers_name_the_extra():
+    graph = Graph([[0], [1]])
+    with patch("dtransx.lanes.cuda_check.find_spec", return_value=None):
+        with pytest.raises(InputError, match=r"numba-cuda is not installed.*gpu extra"):
+            NeighborSampler(graph, [1], device="cuda")
+        with pytest.raises(InputError, match=r"numba-cuda is not installed.*gpu extra"):
+            RandomNegativeSampler(graph, mode="CUDA")
+
+
+@needs_numba_cuda
+def test_a_machine_without_a_gpu_says_so():
+    if missing() is None:
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(InputError, match=r"no working NVIDIA driver|finds no GPU"):
+        require_gpu()
+
+
+@needs_numba_cuda
+@pytest.mark.parametrize(
+    ("devices", "message"),
+    [
+        (RuntimeError("libcuda.so.1 not found"), r"no working NVIDIA driver.*libcuda"),
+        (RuntimeError("Call to cuInit results in CUDA_ERROR_NO_DEVICE (100)"), "finds no GPU"),
+        (0, r"finds no GPU \(CUDA_VISIBLE_DEVICES is '7'\)"),
+        (1, "NVVM"),
+    ],
+)
+def test_each_missing_part_is_named(devices, message, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    gpus = MagicMock()
+    gpus.__len__.side_effect = [devices]
+    monkeypatch.setattr("numba.cuda.gpus", gpus)
+    monkeypatch.setattr("numba.cuda.cudadrv.nvvm.is_available", lambda: False)
+    with pytest.raises(InputError, match=message):
+        require_gpu()
