@@ -1,3 +1,40 @@
 """Knowledge graph embeddings, trained on a laptop or a Dask cluster."""
 
+from __future__ import annotations
+
+import typing as _typing
+
+from dtransx.errors import InputError, RunError
+
+if _typing.TYPE_CHECKING:
+    import os
+    from collections.abc import Mapping
+
+    from distributed import Client
+
+    from dtransx.inference.model import TrainedModel
+
+__all__ = ["InputError", "RunError", "load", "run"]
 __version__ = "0.1.0"
+
+
+def run(
+    config: str | os.PathLike[str] | Mapping[str, _typing.Any],
+    client: Client | None = None,
+    overwrite: bool = False,
+) -> TrainedModel:
+    """Train and evaluate, or resume, as a YAML file or a mapping says, and return the model.
+
+    ``client`` is a Dask client to run on, and is left open. ``overwrite`` replaces the run that is
+    in the output folder.
+    """
+    from dtransx.pipeline import stages
+
+    return stages.run(config, client=client, overwrite=overwrite)
+
+
+def load(path: str | os.PathLike[str], *, trust_code: bool = False) -> TrainedModel:
+    """Open a run folder. A model from a user's own file scores only with ``trust_code``."""
+    from dtransx.inference.model import TrainedModel
+
+    return TrainedModel(path, trust_code)

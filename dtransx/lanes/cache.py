@@ -7,7 +7,7 @@ a digest of everything that they could call.
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -34,11 +34,22 @@ def bind(function: Callable[..., Any], key: str, /, **names: object) -> Callable
     return clone
 
 
+def _compile(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
+    jit = partial(njit, nogil=True, fastmath=FAST, error_model="numpy", **options)
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:  # no folder to keep a cache in
+        return jit()(function)
+
+
 def kernel(function: Callable[..., Any], key: str = "", /, **names: object) -> Callable[..., Any]:
     """Compile ``function`` for the CPU at its first call. It runs without the GIL."""
-    clone = bind(function, key, **names)
-    options = {"nogil": True, "fastmath": FAST, "error_model": "numpy"}
-    try:
-        return njit(cache=True, **options)(clone)
-    except RuntimeError:  # no folder to keep a cache in
-        return njit(**options)(clone)
+    return _compile(bind(function, key, **names))
+
+
+def routine(function: Callable[..., Any], key: str, /, **names: object) -> Callable[..., Any]:
+    """A kernel that cannot allocate, for loops over lane functions that return views.
+
+    Lane functions count no references, so a caller that did would free their arrays.
+    """
+    return _compile(bind(function, key, **names), _nrt=False)

@@ -1,0 +1,1 @@
+"""Start or join a Dask cluster, check it, and call functions on it."""

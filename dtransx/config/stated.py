@@ -1,0 +1,84 @@
+"""What the user stated: a file or a mapping, with overrides applied and paths made absolute."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dtransx.config.data import anchor
+from dtransx.config.loading import parse_override, read_config, set_key
+from dtransx.errors import InputError
+
+Raw = dict[str, Any]
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+PIECES = ("model", "loss", "optimizer", "regularizer")
+_MOST_GROUPS = 1024
+
+
+def flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted keys of nested settings, with their values."""
+    if isinstance(value, Mapping | list | tuple):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from flatten(inner, f"{prefix}{key}.")
+    else:
+        yield prefix[:-1], value
+
+
+def _plain(value: Any) -> Any:
+    """A copy of the containers, which leaves the caller's alone and shares no part twice."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _absolute(path: Any, base: Path, key: str) -> Any:
+    if not isinstance(path, str):
+        return path  # validation will name it
+    if not path or "://" in path or "\0" in path:
+        raise InputError(f"{key}: should be a path on this machine, not {path!r}")
+    return os.path.normpath(base / Path(path).expanduser())
+
+
+def _normalize(raw: Raw, base: Path) -> Raw:
+    """Spell out short forms, and anchor relative paths. Doing so again changes nothing."""
+    raw = {key: value for key, value in raw.items() if value is not None}
+    if isinstance(raw.get("data"), dict):
+        raw["data"] = anchor(raw["data"], base)
+    if "output" in raw:
+        raw["output"] = _absolute(raw["output"], base, "output")
+    if isinstance(training := raw.get("training"), dict) and "start_from" in training:
+        training["start_from"] = _absolute(training["start_from"], base, "training.start_from")
+    for kind in PIECES:
+        if isinstance(raw.get(kind), str):
+            raw[kind] = {"name": raw[kind]}
+        if isinstance(piece := raw.get(kind), dict) and isinstance(name := piece.get("name"), str):
+            is_file = name.endswith(".py")
+            piece["name"] = _absolute(name, base, f"{kind}.name") if is_file else name.lower()
+    groups = raw.get("groups", 1)
+    if not isinstance(groups, list):
+        if type(groups) is not int or not 1 <= groups <= _MOST_GROUPS:
+            raise InputError(
+                f"groups: should be a list of groups, or a number from 1 to {_MOST_GROUPS}"
+            )
+        raw["groups"] = [{} for _ in range(groups)]
+    return raw
+
+
+def stated(config: Config, overrides: Sequence[str] = ()) -> Raw:
+    here = Path.cwd()
+    if isinstance(config, Mapping):
+        raw, base, name = _plain(config), here, "run"
+    elif isinstance(config, str | os.PathLike):
+        path = Path(config).expanduser().absolute()
+        raw, base, name = _plain(read_config(path)), path.parent, path.stem
+    else:
+        raise InputError(f"the config should be a path or a mapping, not {type(config).__name__}")
+    raw = _normalize(raw, base)
+    for override in overrides:
+        set_key(raw, *parse_override(override))
+        raw = _normalize(raw, here)
+    raw.setdefault("output", str(base / "runs" / name))
+    return raw

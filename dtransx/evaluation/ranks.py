@@ -1,0 +1,108 @@
+"""The ranks of true heads and tails among all entities, a tile of scores at a time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dtransx.evaluation.embedding import Embedding, finite
+from dtransx.evaluation.known import Answers, known_answers
+from dtransx.lanes.cache import kernel
+from dtransx.models.base import HEAD, TAIL
+from dtransx.routines.scoring import Scorer
+
+RAW, FILTERED = 0, 1
+TILE_QUERIES, TILE_ENTITIES = 128, 1024
+
+
+@kernel
+def _count_clear_wins(
+    values: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    first: int,
+    known: Answers,
+    ahead: np.ndarray,
+    near: np.ndarray,
+) -> int:
+    """Add the candidates above ``high`` to ``ahead``, and list those too near to call.
+
+    ``known.starts`` moves past this tile. ``near`` gets (query, candidate, is known) rows; the
+    result is their number, or -1 for a value that is not finite.
+    """
+    found, width = 0, values.shape[1]
+    for q in range(len(values)):
+        row, floor, ceiling = values[q], low[q], high[q]
+        above, below, sound = np.int32(0), np.int32(0), np.int32(0)
+        for e in range(width):
+            above = np.int32(above + (row[e] > ceiling))
+            below = np.int32(below + (row[e] < floor))
+            sound = np.int32(sound + (abs(row[e]) < np.float32(np.inf)))
+        if sound < width:
+            return -1
+        start = stop = known.starts[q]
+        excused = 0
+        while stop < known.stops[q] and known.ids[stop] < first + width:
+            excused += row[known.ids[stop] - first] > ceiling
+            stop += 1
+        known.starts[q] = stop
+        ahead[q, RAW] += above
+        ahead[q, FILTERED] += above - excused
+        if above + below < width:
+            for e in range(width):
+                if (row[e] >= floor) & (row[e] <= ceiling):
+                    while start < stop and known.ids[start] < first + e:
+                        start += 1
+                    near[found, 0], near[found, 1] = q, e
+                    near[found, 2] = start < stop and known.ids[start] == first + e
+                    found += 1
+    return found
+
+
+class _Tally:
+    """For each query, how many other candidates are ahead of its answer. A tie is half of one."""
+
+    def __init__(
+        self, scorer: Scorer, queries: np.ndarray, scores: np.ndarray, answers: np.ndarray, known: Answers
+    ) -> None:
+        self._scorer, self._queries, self._scores = scorer, queries, scores
+        self._answers, self._known = answers, known
+        self._near = np.empty((TILE_QUERIES * TILE_ENTITIES, 3), np.int64)
+        self.ahead = np.zeros((len(queries), 2))
+
+    def add(self, some: slice, first: int, points: np.ndarray) -> None:
+        scorer, queries, scores = self._scorer, self._queries[some], self._scores[some]
+        (values, errors), middle = scorer.estimate(queries, points), scorer.comparable(scores)
+        known = Answers(self._known.ids, self._known.starts[some], self._known.stops[some])
+        ahead, bounds = self.ahead[some], (middle - errors, middle + errors)
+        found = _count_clear_wins(values, *bounds, first, known, ahead, self._near)
+        if found < 0:
+            finite(values)
+        if found:
+            query, candidate, is_known = self._near[:found].T
+            exact = finite(scorer.exact(queries, points, self._near[:found, :2]))
+            share = (exact > scores[query]) + 0.5 * (exact == scores[query])
+            share *= first + candidate != self._answers[some][query]
+            ahead[:, RAW] += np.bincount(query, share, len(queries))
+            ahead[:, FILTERED] += np.bincount(query, share * (1 - is_known), len(queries))
+
+
+def rank(embedding: Embedding, triples: np.ndarray, known: Iterable[np.ndarray]) -> np.ndarray:
+    """Ranks by triple, side (TAIL, HEAD) and kind (RAW, FILTERED). Ties take the mean rank."""
+    count = len(triples)
+    if not count:
+        return np.empty((0, 2, 2))
+    sides = np.tile([TAIL, HEAD], count)
+    order = np.lexsort((sides, np.repeat(triples[:, 1], 2)))
+    given, answers = triples[:, ::2].ravel()[order], triples[:, ::-2].ravel()[order]
+    asked = np.column_stack([np.repeat(triples[:, 1], 2), sides])[order]
+
+    queries, scores = embedding.ask(given, asked, answers)
+    tally = _Tally(embedding.scorer, queries, scores, answers, known_answers(known, given, asked))
+    for run, first, points in embedding.candidates(asked):
+        for offset in range(0, len(points), TILE_ENTITIES):
+            tile = points[offset : offset + TILE_ENTITIES]
+            for start in range(run.start, run.stop, TILE_QUERIES):
+                tally.add(slice(start, min(start + TILE_QUERIES, run.stop)), first + offset, tile)
+    ranks = np.empty((2 * count, 2))
+    ranks[order] = 1 + tally.ahead
+    return ranks.reshape(count, 2, 2)

@@ -1,0 +1,1 @@
+"""The distributed merging executor: frequency weights, and the delayed reduce."""

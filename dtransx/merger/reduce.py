@@ -1,0 +1,50 @@
+"""After a round, one delayed reduce for each block makes the groups' replicas one again."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from dtransx.cluster.calls import Call, Handle
+from dtransx.layout import PIB
+from dtransx.merger.replica import Parcel, Replica
+from dtransx.merger.rule import merge_replicas
+from dtransx.merger.weights import Weights
+from dtransx.recipes.recipe import Recipe
+
+
+def _merge(recipe: Recipe, weights: Weights, block: int | None, *parcels: Parcel) -> Parcel:
+    """``parcels`` has one for each group and, if the optimizer accumulates, the round's start."""
+    groups = len(weights.groups)
+    rows: list = [parcel.relations if block is None else parcel.blocks[block] for parcel in parcels]
+    kind, start = "relation" if block is None else "entity", rows[groups:]
+    merged = merge_replicas(recipe.built, kind, rows[:groups], weights.of(block), *start)
+    return Parcel(relations=merged) if block is None else Parcel({block: merged})
+
+
+def merge_groups(
+    call: Call,
+    recipe: Recipe,
+    weights: Weights,
+    pib: PIB,
+    workers: Sequence[Sequence[str | None]],
+    start: Replica,
+    replicas: Sequence[Replica],
+) -> Replica:
+    """``workers`` has each node's. A block is merged by its owner in one group, in turn."""
+    if len(replicas) == 1:
+        return replicas[0]
+    sources = [*replicas, start] if recipe.built.adding["entity"].any() else replicas
+    duties: dict[str | None, list[int]] = {}
+    for block in range(pib.blocks):
+        group = replicas[block % len(replicas)].group
+        duties.setdefault(workers[group][pib.address(group, block)[0]], []).append(block)
+
+    merge = partial(_merge, recipe, weights)
+    merged: dict[int, Handle] = {}
+    for worker, blocks in duties.items():
+        loans = [replica.lend(call, blocks, worker) for replica in sources]
+        for block in blocks:
+            pulled = [loan.handles[loan.sources[block]] for loan in loans]
+            merged[block] = call("merge-entities", worker, partial(merge, block), *pulled, holds=1)
+    pulled = [replica.relations for replica in sources]
+    relations = call("merge-relations", pulled[0].worker, partial(merge, None), *pulled)
+    return Replica(pib, start.group, [merged[block] for block in range(pib.blocks)], relations)

@@ -1,0 +1,95 @@
+"""A replica of the model, as handles to blocks that live on the workers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dtransx.cluster.calls import Call, Handle
+from dtransx.layout import PIB
+from dtransx.merger.rule import Touched
+
+
+class Tally(NamedTuple):
+    """What one node did in one step."""
+
+    epoch: int
+    group: int
+    triples: int
+    loss: float  # summed over the triples
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What a task returns. Tasks never change a parcel, since Dask may run them again."""
+
+    blocks: dict[int, np.ndarray] = field(default_factory=dict)
+    relations: np.ndarray | None = None
+    touched: Touched | None = None
+    tallies: tuple[Tally, ...] = ()
+
+    def __sizeof__(self) -> int:  # Dask schedules and spills by this
+        arrays = [*self.blocks.values(), self.relations, *(self.touched or ())]
+        return 500 + sum(array.nbytes for array in arrays if array is not None)
+
+
+class Loan(NamedTuple):
+    """Handles to parcels, and for each wanted block which of those holds its current rows."""
+
+    handles: list[Handle]
+    sources: dict[int, int]
+
+
+def open_loan(sources: dict[int, int], parcels: Sequence[Parcel]) -> dict[int, np.ndarray]:
+    return {block: parcels[source].blocks[block] for block, source in sources.items()}
+
+
+def _only(blocks: Sequence[int], parcel: Parcel) -> Parcel:
+    return Parcel({block: parcel.blocks[block] for block in blocks})
+
+
+class Replica:
+    """One group's handles, kept by RANK and OFFSET. ``relations`` is a handle to a parcel too."""
+
+    def __init__(self, pib: PIB, group: int, blocks: Sequence[Handle], relations: Handle) -> None:
+        self._pib, self.group, self.relations = pib, group, relations
+        self._shards = [[blocks[block] for block in shard] for shard in pib.shards(group)]
+
+    def __getitem__(self, block: int) -> Handle:
+        rank, offset = self._pib.address(self.group, block)
+        return self._shards[rank][offset]
+
+    def __setitem__(self, block: int, handle: Handle) -> None:
+        rank, offset = self._pib.address(self.group, block)
+        self._shards[rank][offset] = handle
+
+    @property
+    def blocks(self) -> list[Handle]:
+        return [handle for shard in self._shards for handle in shard]
+
+    def lend(self, call: Call, blocks: Iterable[int], worker: str | None) -> Loan:
+        """Blocks for a task on ``worker``. Only they travel, not the parcels around them."""
+        wanted: dict[Handle, list[int]] = {}
+        for block in blocks:
+            wanted.setdefault(self[block], []).append(block)
+        loan = Loan([], {})
+        for handle, own in wanted.items():
+            if handle.worker != worker and handle.holds != len(own):
+                name = f"lend-group{self.group}"
+                handle = call(name, handle.worker, partial(_only, own), handle, holds=len(own))
+            loan.sources.update(dict.fromkeys(own, len(loan.handles)))
+            loan.handles.append(handle)
+        return loan
+
+
+def part_of(call: Call, name: str, handle: Handle, *fields: str) -> Handle:
+    """A parcel with only some fields of another, picked out where that one is."""
+    return call(name, handle.worker, partial(_pick, fields), handle)
+
+
+def _pick(fields: Sequence[str], parcel: Parcel) -> Parcel:
+    picked: dict[str, Any] = {name: getattr(parcel, name) for name in fields}
+    return Parcel(**picked)

@@ -1,0 +1,69 @@
+"""The merge itself: p = sum_j w_j p_j.
+
+It is computed as a base plus the weighted changes from it, so a row that nobody changed keeps its
+bits, and accumulators add up their increases by taking a weight of 1.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dtransx.lanes.cache import kernel
+from dtransx.merger.weights import proportions
+from dtransx.recipes.recipe import Built
+
+
+class Touched(NamedTuple):
+    """The relations that a node or a thread trained, and on how many triples each."""
+
+    ids: np.ndarray
+    rows: np.ndarray
+    counts: np.ndarray
+
+
+@kernel
+def _add_changes(
+    out: np.ndarray,
+    base: np.ndarray,
+    ids: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    adding: np.ndarray,
+) -> None:
+    for n in range(len(ids)):
+        target, before, after, weight = out[ids[n]], base[ids[n]], rows[n], weights[n]
+        for i in range(len(adding)):
+            target[i] += max(weight, adding[i]) * (after[i] - before[i])
+
+
+def merge_replicas(
+    built: Built,
+    kind: str,
+    replicas: Sequence[np.ndarray],
+    weights: np.ndarray,
+    start: np.ndarray | None = None,
+) -> np.ndarray:
+    """Merge the same rows of every group. Only accumulators need the rows at the round's start."""
+    base = replicas[0] if start is None else start
+    out, ids = base.copy(), np.arange(len(base))
+    for rows, own in zip(replicas, weights, strict=True):
+        if rows is not base:
+            _add_changes(out, base, ids, rows, own, built.adding[kind])
+    built.restore[kind](out, ids)  # averaging breaks constraints such as unit length
+    return out
+
+
+def merge_touched(built: Built, start: np.ndarray, copies: Sequence[Touched]) -> np.ndarray:
+    """Merge the relations that some nodes, or threads, each trained from ``start``."""
+    out = start.copy()
+    if len(copies) == 1:
+        out[copies[0].ids] = copies[0].rows
+        return out
+    counts = np.zeros((len(copies), len(start)), np.int64)
+    for own, copy in zip(counts, copies, strict=True):
+        own[copy.ids] = copy.counts
+    for weights, copy in zip(proportions(counts), copies, strict=True):
+        _add_changes(out, start, copy.ids, copy.rows, weights[copy.ids], built.adding["relation"])
+    built.restore["relation"](out, np.flatnonzero(counts.any(axis=0)))
+    return out

@@ -1,0 +1,35 @@
+"""TransE (Bordes et al. 2013): a relation is a translation.  score = -|h + r - t|"""
+
+from typing import Any, Literal
+
+from dtransx.lanes.arithmetic import add_scaled
+from dtransx.lanes.form import ONE, Vector, lanes
+from dtransx.models.base import Model, Table, normal, sign
+from dtransx.models.constraints import unit_ball
+from dtransx.models.metrics import L1, L2
+
+RECIPES: dict[str, Any] = {"margin": {}}
+
+
+def query(entity: Vector, relation: Vector, side: int, out: Vector, dim: int) -> None:
+    way = sign(side)
+    for i in lanes(dim):
+        out[i] = entity[i] + way * relation[i]
+
+
+def query_backward(
+    entity: Vector, relation: Vector, side: int, slope: Vector, de: Vector, dr: Vector, dim: int
+) -> None:
+    add_scaled(de, ONE, slope, dim)
+    add_scaled(dr, sign(side), slope, dim)
+
+
+def model(dim: int, norm: Literal[1, 2] = 1, bounded: bool = True) -> Model:
+    bound = unit_ball if bounded else None
+    return Model(
+        entities=Table("entities", (dim,), normal(1 / dim), bound),
+        relations=(Table("relations", (dim,), normal(1 / dim), bound),),
+        metric=L1 if norm == 1 else L2,
+        query=query,
+        query_backward=query_backward,
+    )

@@ -1,0 +1,64 @@
+"""The command line. It imports the rest only once a command runs, so ``--help`` is quick."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dtransx.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train knowledge graph embeddings on a laptop or a Dask cluster, and predict links.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file of settings.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as groups.0.nodes=4."),
+]
+
+
+@app.command()
+def run(
+    config: Config,
+    overrides: Overrides = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in the output folder.")
+    ] = False,
+) -> None:
+    """Train and evaluate, or resume; print the metrics."""
+    from dtransx.pipeline.stages import run as run_stages
+
+    print(json.dumps(run_stages(config, overrides or (), overwrite=overwrite).metrics, indent=2))
+
+
+@app.command()
+def check(config: Config, overrides: Overrides = None) -> None:
+    """Show how the data is read and laid out; train nothing."""
+    from dtransx.pipeline.check import check as describe
+
+    print("\n".join(describe(config, overrides or ())))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the cluster on the way out
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels in any script, in any locale
+    try:
+        status = app(standalone_mode=True)
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except SystemExit as stop:
+        status = stop.code
+        if status == 130:  # how typer reports an interrupt
+            print("stopped; the same command resumes from the last checkpoint", file=sys.stderr)
+            status = 1
+    sys.exit(status)

@@ -1,0 +1,44 @@
+"""A command's settings, checked as far as they can be before any data is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dtransx.cluster.capacity import Capacity
+from dtransx.config.settings import Settings
+from dtransx.config.stated import Config, flatten, stated
+from dtransx.configurator.plan import resolve
+from dtransx.recipes.defaults import complete
+from dtransx.recipes.recipe import Recipe
+from dtransx.store.folder import Folder
+from dtransx.store.graph import StoredGraph
+from dtransx.triples.prepare import prepare
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: Settings
+    sources: dict[str, str]  # of the user's own pieces
+    keys: set[str]  # that the user stated
+
+    @classmethod
+    def of(cls, config: Config, overrides: Sequence[str]) -> "Request":
+        raw = stated(config, overrides)
+        keys = {key for key, value in flatten(raw) if value is not None}
+        return cls(*complete(raw), {key for key in keys if not key.startswith("data.")})
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.of(self.settings, self.sources)
+
+    def read(self, folder: Folder, client: "Client | None") -> StoredGraph:
+        training = self.settings.training
+        hold_out = training.epochs is None
+        return prepare(self.settings.data, folder, client, seed=training.seed, hold_out=hold_out)
+
+    def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:
+        row_bytes = 4 * self.recipe.built.rows["entity"].size
+        return resolve(self.settings, capacity, graph, row_bytes, self.keys)

@@ -1,0 +1,139 @@
+"""The stages of a run, in order: read, configure, train and merge, evaluate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from dtransx.cluster.capacity import Capacity
+from dtransx.cluster.connect import connect
+from dtransx.cluster.machine import difference, machines
+from dtransx.config.settings import Settings
+from dtransx.config.stated import Config
+from dtransx.configurator.plan import Layout
+from dtransx.configurator.split import split
+from dtransx.errors import InputError
+from dtransx.evaluation.embedding import Embedding
+from dtransx.evaluation.metrics import summarize
+from dtransx.evaluation.tasks import rank_triples, split_triples
+from dtransx.inference.model import TrainedModel
+from dtransx.monitor.progress import Monitor
+from dtransx.pipeline.request import Request
+from dtransx.pipeline.resume import continued
+from dtransx.pipeline.rounds import Rounds
+from dtransx.recipes.recipe import Recipe
+from dtransx.store.run import METRICS, Manifest, RunFolder
+from dtransx.trainer.job import Job
+from dtransx.trainer.start import Origin
+from dtransx.triples.describe import warnings
+from dtransx.triples.inputs import fingerprint
+
+
+def _refuse_own_origin(settings: Settings, run: RunFolder) -> None:
+    origin = settings.training.start_from
+    if origin and Path(origin).resolve() == Path(run.folder.path):
+        raise InputError(
+            "training.start_from names the output folder itself, and a run that is started from "
+            "stays untouched; choose another output"
+        )
+
+
+def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dict[str, str]:
+    first, *others = machines(client)
+    consequence = "so this run may not repeat bit for bit"
+    if found := next(filter(None, (difference(first, other) for other in others)), None):
+        monitor.warn(f"the workers differ ({found}), {consequence}")
+    if found := difference(manifest.machine, first):
+        monitor.warn(f"the run began on another machine ({found}), {consequence}")
+    return manifest.machine or first
+
+
+def _metrics(client: Client, settings: Settings, run: RunFolder, manifest: Manifest) -> dict[str, Any]:
+    graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
+    embedding = Embedding(Recipe.of(settings, manifest.sources), run.checkpoint(manifest.result))
+    entities, triples, seconds = len(graph.entities), graph.count("train"), state["seconds"]
+    metrics: dict[str, Any] = {
+        "data": {"entities": entities, "relations": len(graph.relations), "train": triples},
+        "training": {
+            "epochs": state["epoch"],
+            "kept_epoch": embedding.checkpoint.state["epoch"],
+            "loss": state["loss"],
+            "seconds": seconds,
+            "triples_per_second": state["epoch"] * triples / seconds if seconds else 0.0,
+        },
+    }
+    for name in ("valid", "test"):
+        if name in graph.splits:
+            ranks = rank_triples(client, embedding, graph, split_triples(graph, name), f"rank-{name}")
+            tie = settings.evaluation.unseen == "tie"
+            metrics[name] = summarize(ranks, graph.unseen(name), entities, tie)
+    return metrics
+
+
+def _run_on(
+    client: Client,
+    capacity: Capacity,
+    request: Request,
+    run: RunFolder,
+    manifest: Manifest,
+    monitor: Monitor,
+) -> None:
+    """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
+    settings, recipe, origin = request.settings, request.recipe, None
+    manifest = replace(manifest, machine=_check_machines(client, manifest, monitor))
+    if manifest.last is None:
+        if settings.training.start_from:
+            origin = Origin.open(settings.training.start_from, recipe)
+            manifest = replace(manifest, origin={"checkpoint": Path(origin.checkpoint.folder.path).name})
+        manifest = replace(manifest, graph=run.fresh("graph"))
+        settings = request.resolved(capacity, request.read(run.folder / str(manifest.graph), client))
+    graph = run.graph(manifest)
+    sizes = len(graph.entities), len(graph.relations), graph.count("train")
+    monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
+    for warning in warnings(graph):
+        monitor.warn(warning)
+    manifest = replace(manifest, settings=settings.model_dump(mode="json"))
+    if manifest.last:
+        run.publish(manifest)
+        monitor.say(f"resuming from epoch {run.checkpoint(manifest.last).state['epoch']}")
+
+    layout, scratch = Layout.of(settings, len(graph.entities)), run.folder / run.fresh("scratch")
+    shares = split(client, graph, layout, settings.training.seed, scratch)
+    job = Job.of(settings, recipe, graph, layout, shares)
+    rounds = Rounds(client, job, settings, run, manifest, monitor)
+    rounds.train(origin)
+    run.folder.write_json(METRICS, _metrics(client, settings, run, rounds.manifest))
+
+
+def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
+    now = settings.model_dump(mode="json", include={"evaluation", "training"})
+    same_end = now["training"]["epochs"] == before.settings["training"]["epochs"]
+    return same_end and now["evaluation"] == before.settings["evaluation"] and run.folder.exists(METRICS)
+
+
+def run(
+    config: Config, overrides: Sequence[str] = (), client: Client | None = None, overwrite: bool = False
+) -> TrainedModel:
+    request = Request.of(config, overrides)
+    folder = RunFolder.at(request.settings.output)
+    _refuse_own_origin(request.settings, folder)
+    with folder.claim(), Monitor() as monitor:
+        before = None if overwrite else folder.manifest()
+        inputs = fingerprint(request.settings.data, before and before.inputs)
+        manifest = Manifest(sources=request.sources)
+        if before:
+            settings = continued(before, request.settings, request.sources, request.keys, inputs)
+            request, manifest = Request(settings, before.sources, request.keys), before
+        manifest = replace(manifest, inputs=inputs, stated=sorted({*request.keys, *manifest.stated}))
+        if before and _is_finished(folder, before, request.settings):
+            monitor.say(f"the run in {folder.folder} is already finished")
+        else:
+            is_local = client is None and not request.settings.cluster.address
+            with connect(request.settings, client) as connected:
+                monitor.say(f"dashboard: {connected.dashboard_link or 'none'}")
+                capacity = Capacity.local() if is_local else Capacity.of(connected)
+                _run_on(connected, capacity, request, folder, manifest, monitor)
+            monitor.say(f"the run is in {folder.folder}")
+    return TrainedModel(folder.folder.path, trust_code=True)

@@ -1,0 +1,1 @@
+"""From settings to a model, a loss and an optimizer; defaults; users' files."""

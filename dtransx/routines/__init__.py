@@ -1,0 +1,1 @@
+"""Losses, optimizers, and the loops that train and score."""

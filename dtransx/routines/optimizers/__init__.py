@@ -1,0 +1,1 @@
+"""One file per optimizer. Each has an ``optimizer`` function, and its ``DEFAULTS``."""

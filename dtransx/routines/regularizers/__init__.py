@@ -1,0 +1,1 @@
+"""One file per regularizer. Each has a ``regularizer`` function."""

@@ -1,0 +1,131 @@
+"""Scores of a trained model, from the same ``query``, ``project`` and metric that trained it.
+
+Fast sums give equal vectors unequal scores. So a score that is reported, or that decides a near
+tie, is *exact*: it is summed in one fixed order.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from dtransx.lanes.cache import bind, routine
+from dtransx.models.base import Model
+from dtransx.routines.parts import direction
+from dtransx.routines.projection import projection
+from dtransx.routines.rows import registered, rows_of
+
+# Bound for each model.
+DIRECTION: Any = None
+PROJECT: Any = None
+QUERY: Any = None
+SCORE: Any = None
+EXACT: Any = None
+DIM = 0
+
+_IN_CACHE = 24_000  # bytes of entities that all queries meet before the next ones
+_ROUNDING = 2.0**-24
+
+
+class Estimates(NamedTuple):
+    """Fast values for queries by candidates, which rise with the score.
+
+    Each is within its query's ``errors`` of what ``Scorer.comparable`` gives for the exact score.
+    """
+
+    values: np.ndarray
+    errors: np.ndarray
+
+
+def _points(entities: np.ndarray, relations: np.ndarray, asked: np.ndarray, out: np.ndarray) -> None:
+    for n in range(len(entities)):
+        PROJECT(entities[n], DIRECTION(relations, asked[n, 0], asked[n, 1])[0], out[n])
+
+
+def _queries(points: np.ndarray, relations: np.ndarray, asked: np.ndarray, out: np.ndarray) -> None:
+    for n in range(len(points)):
+        relation, side = DIRECTION(relations, asked[n, 0], asked[n, 1])
+        QUERY(points[n], relation, side, out[n], DIM)
+
+
+def _exact(queries: np.ndarray, points: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
+    for n in range(len(pairs)):
+        out[n] = EXACT(queries[pairs[n, 0]], points[pairs[n, 1]], DIM)
+
+
+def _all_pairs(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    stride = max(_IN_CACHE // (4 * DIM), 1)
+    for first in range(0, len(points), stride):
+        for q in range(len(queries)):
+            query = queries[q]
+            for e in range(np.uint64(first), np.uint64(min(first + stride, len(points)))):
+                out[q, e] = SCORE(query, points[e], DIM)
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+
+
+class Scorer:
+    """``relations`` holds parameters only. ``asked`` has a relation and a side for each row."""
+
+    def __init__(self, key: str, model: Model, inverse: bool) -> None:
+        self.model = model
+        self.relation_row = rows_of(model, inverse)[1]
+        names = projection(key, model) | {
+            "DIM": model.dim,
+            "DIRECTION": direction(key, self.relation_row),
+            "QUERY": registered(model.query),
+            "SCORE": registered(model.metric.score),
+            "EXACT": register_jitable(fastmath=False)(bind(model.metric.score, "exact")),
+        }
+        self._points, self._queries, self._exact, self._all_pairs = (
+            routine(function, key, **names) for function in (_points, _queries, _exact, _all_pairs)
+        )
+
+    def points(self, entities: np.ndarray, relations: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """Entities as the metric sees them. One row of ``asked`` may stand for all."""
+        if self.model.project is None:
+            return entities
+        out, each = np.empty_like(entities), np.broadcast_to(asked, (len(entities), 2))
+        self._points(entities, relations, np.array(each, np.int64, order="C"), out)
+        return out
+
+    def queries(self, entities: np.ndarray, relations: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        out, asked = np.empty_like(entities), np.array(asked, np.int64, order="C")
+        self._queries(self.points(entities, relations, asked), relations, asked, out)
+        return out
+
+    def exact(
+        self, queries: np.ndarray, points: np.ndarray, pairs: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The scores of (query, point) ``pairs``; by default, of each query with its own point."""
+        if pairs is None:
+            pairs = np.repeat(np.arange(len(queries))[:, None], 2, axis=1)
+        out = np.empty(len(pairs), np.float32)
+        self._exact(queries, points, np.ascontiguousarray(pairs, np.int64), out)
+        return out
+
+    def comparable(self, scores: np.ndarray) -> np.ndarray:
+        """Exact scores on the scale of estimates: products give a distance as its square."""
+        metric = self.model.metric
+        return -np.square(scores) if metric.from_products and metric.is_distance else scores
+
+    def estimate(self, queries: np.ndarray, points: np.ndarray) -> Estimates:
+        metric, dim = self.model.metric, self.model.dim
+        own, others = _lengths(queries), _lengths(points)
+        reach = others.max(initial=0)
+        with np.errstate(all="ignore"):  # callers refuse what is not finite
+            if not metric.from_products:
+                values = np.empty((len(queries), len(points)), np.float32)
+                self._all_pairs(queries, points, values)
+                magnitude = (own + reach) * dim**0.5
+            elif metric.is_distance:
+                values = (2 * queries) @ points.T
+                values -= np.square(own).astype(np.float32)[:, None]
+                values -= np.square(others).astype(np.float32)
+                magnitude = np.square(own + reach)
+            else:
+                values, magnitude = queries @ points.T, own * reach
+            errors = 2 * (dim + 8) * _ROUNDING * magnitude + 1e-36
+            return Estimates(values, errors.astype(np.float32))

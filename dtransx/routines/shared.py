@@ -1,0 +1,234 @@
+"""The shared routine: a batch of queries meets one set of negatives, as matrix products.
+
+Threads compute the gradients of fixed slices of a batch, and then apply them by row, so no row
+has two writers.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dtransx.lanes.arithmetic import F, add_scaled, clear, dot
+from dtransx.lanes.cache import routine
+from dtransx.lanes.form import ONE, ZERO, Real, lane_sum, lane_sync, lanes
+from dtransx.lanes.memory import prefetch_row
+from dtransx.routines.parts import Numbers, Rates, Rows, parts
+from dtransx.routines.pieces import Pieces
+from dtransx.routines.rows import rows_of
+from dtransx.routines.team import Team
+from dtransx.sampling.corruption import ANSWER, GIVEN, RELATION, SIDE
+
+# Bound for each set of pieces.
+DIRECTION: Any = None
+QUERY: Any = None
+QUERY_BACKWARD: Any = None
+SCORE: Any = None
+SCORE_BACKWARD: Any = None
+WEIGH: Any = None
+LOSS: Any = None
+PENALIZE_ENTITY: Any = None
+PENALIZE_RELATION: Any = None
+UPDATE_ENTITY: Any = None
+UPDATE_RELATION: Any = None
+DIM = ENTITY_SPAN = RELATION_WIDTH = NEGATIVES = 0
+DISTANCE = False
+
+_NEAREST = F(1e-12)  # products cannot resolve a smaller squared distance
+_AHEAD = 2
+
+
+class Slice(NamedTuple):
+    """One thread's working space, for its queries and all the negatives."""
+
+    queries: np.ndarray
+    d_queries: np.ndarray
+    others: np.ndarray  # the negatives' vectors
+    products: np.ndarray  # of queries by negatives; then the gradient by each product
+    slopes: np.ndarray  # by query: the gradient by the true answer's score
+    positives: np.ndarray
+    query_pulls: np.ndarray  # a distance also depends on each vector's own length
+    other_pulls: np.ndarray
+    marks: np.ndarray  # by negative: squared length, score, weight
+
+
+class Gradients(NamedTuple):
+    given: np.ndarray
+    answers: np.ndarray
+    relations: np.ndarray
+    negatives: np.ndarray  # by thread
+
+
+def _ask(
+    entities: np.ndarray, relations: np.ndarray, samples: np.ndarray, others: np.ndarray, own: Slice
+) -> None:
+    for n in range(NEGATIVES):
+        if n + _AHEAD < NEGATIVES:
+            prefetch_row(entities, others[n + _AHEAD], DIM)
+        source, copy = entities[others[n]], own.others[n]
+        for i in lanes(DIM):
+            copy[i] = source[i]
+        if DISTANCE:
+            own.marks[0, n], own.other_pulls[n] = dot(copy, copy, DIM), ZERO
+    for b in range(len(samples)):
+        if b + _AHEAD < len(samples):
+            prefetch_row(entities, samples[b + _AHEAD, GIVEN], DIM)
+            prefetch_row(entities, samples[b + _AHEAD, ANSWER], DIM)
+        relation, side = DIRECTION(relations, samples[b, RELATION], samples[b, SIDE])
+        QUERY(entities[samples[b, GIVEN]], relation, side, own.queries[b], DIM)
+        lane_sync()
+        own.positives[b] = SCORE(own.queries[b], entities[samples[b, ANSWER]], DIM)
+
+
+def _judge(samples: np.ndarray, others: np.ndarray, numbers: Numbers, own: Slice) -> float:
+    squares, scores, weights, total = own.marks[0], own.marks[1], own.marks[2], 0.0
+    for b in range(len(samples)):
+        row, answer = own.products[b], samples[b, ANSWER]
+        square = dot(own.queries[b], own.queries[b], DIM) if DISTANCE else ZERO
+        for n in lanes(NEGATIVES):
+            if DISTANCE:
+                gap = square + squares[n] - F(2) * row[n]
+                scores[n] = -math.sqrt(_NEAREST if gap < _NEAREST else gap)
+            else:
+                scores[n] = row[n]
+            weights[n] = ZERO if others[n] == answer else ONE
+        WEIGH(scores, weights, numbers.sharpness)
+        value, own.slopes[b] = LOSS(
+            own.positives[b], scores, weights, row, NEGATIVES, numbers.entities, numbers.loss
+        )
+        total += value
+        if DISTANCE:
+            pull = ZERO
+            for n in lanes(NEGATIVES):
+                row[n] = -row[n] / scores[n]
+                pull += row[n]
+                own.other_pulls[n] += row[n]
+            own.query_pulls[b] = lane_sum(pull)
+    return total
+
+
+def _carry_back(
+    entities: np.ndarray,
+    relations: np.ndarray,
+    samples: np.ndarray,
+    numbers: Numbers,
+    own: Slice,
+    out: Gradients,
+    first: int,
+    thread: int,
+) -> float:
+    total = 0.0
+    for b in range(len(samples)):
+        relation, side = DIRECTION(relations, samples[b, RELATION], samples[b, SIDE])
+        given, answer = entities[samples[b, GIVEN]], entities[samples[b, ANSWER]]
+        query, d_query, at = own.queries[b], own.d_queries[b], first + b
+        d_given, d_answer, d_relation = out.given[at], out.answers[at], out.relations[at]
+        clear(d_given, DIM)
+        clear(d_answer, DIM)
+        clear(d_relation, RELATION_WIDTH)
+        if DISTANCE:
+            add_scaled(d_query, -own.query_pulls[b], query, DIM)
+        lane_sync()
+        SCORE_BACKWARD(query, answer, own.positives[b], own.slopes[b], d_query, d_answer, DIM)
+        lane_sync()
+        QUERY_BACKWARD(given, relation, side, d_query, d_given, d_relation, DIM)
+        lane_sync()
+        total += PENALIZE_ENTITY(given, d_given, numbers.penalty)
+        total += PENALIZE_ENTITY(answer, d_answer, numbers.penalty)
+        total += PENALIZE_RELATION(relation, d_relation, numbers.penalty)
+    if DISTANCE:
+        for n in range(NEGATIVES):
+            add_scaled(out.negatives[thread, n], -own.other_pulls[n], own.others[n], DIM)
+    return total
+
+
+def _apply(
+    entities: Rows,
+    relations: Rows,
+    samples: np.ndarray,
+    others: np.ndarray,
+    entity_rate: Real,
+    relation_rate: Real,
+    numbers: Numbers,
+    found: Gradients,
+    thread: int,
+) -> None:
+    threads, table, count = len(found.negatives), entities.values, len(samples)
+    for n in range(NEGATIVES):
+        if n + _AHEAD < NEGATIVES and others[n + _AHEAD] % threads == thread:
+            prefetch_row(table, others[n + _AHEAD], ENTITY_SPAN)
+        if (row := others[n]) % threads == thread:
+            for other in range(1, threads):
+                add_scaled(found.negatives[0, n], ONE, found.negatives[other, n], DIM)
+            rate = entity_rate * entities.boosts[row]
+            UPDATE_ENTITY(table[row], found.negatives[0, n], rate, numbers.optimizer)
+    for column, gradients in ((ANSWER, found.answers), (GIVEN, found.given)):
+        for b in range(count):
+            if b + _AHEAD < count and samples[b + _AHEAD, column] % threads == thread:
+                prefetch_row(table, samples[b + _AHEAD, column], ENTITY_SPAN)
+            if (row := samples[b, column]) % threads == thread:
+                rate = entity_rate * entities.boosts[row]
+                UPDATE_ENTITY(table[row], gradients[b], rate, numbers.optimizer)
+    for b in range(count):
+        if (row := samples[b, RELATION]) % threads == thread:
+            relation = DIRECTION(relations.values, row, samples[b, SIDE])[0]
+            rate = relation_rate * relations.boosts[row]
+            UPDATE_RELATION(relation, found.relations[b], rate, numbers.optimizer)
+
+
+class SharedRoutine:
+    def __init__(self, pieces: Pieces) -> None:
+        entity, relation = rows_of(pieces.model, pieces.inverse, pieces.optimizer)
+        self._dim, self._width, self._negatives = entity.width, relation.width, pieces.negatives
+        names = parts(pieces) | {
+            "DISTANCE": pieces.model.metric.is_distance,
+            "ENTITY_SPAN": entity.span,
+        }
+        self._ask, self._judge, self._carry_back, self._apply = (
+            routine(function, pieces.key, **names)
+            for function in (_ask, _judge, _carry_back, _apply)
+        )
+
+    def _room(self, batch: int, threads: int) -> tuple[list[Slice], Gradients]:
+        b, n, dim = -(-batch // threads), self._negatives, self._dim
+        own = ((b, dim), (b, dim), (n, dim), (b, n), (b,), (b,), (b,), (n,), (3, n))
+        common = ((batch, dim), (batch, dim), (batch, self._width), (threads, n, dim))
+        slices = [Slice(*(np.zeros(shape, F) for shape in own)) for _ in range(threads)]
+        return slices, Gradients(*(np.zeros(shape, F) for shape in common))
+
+    def __call__(
+        self,
+        entities: Rows,
+        relations: Rows,
+        batches: Iterable[tuple[np.ndarray, np.ndarray, float]],
+        largest: int,
+        rates: Rates,
+        numbers: Numbers,
+        team: Team,
+    ) -> float:
+        """Train on (samples, negatives, share of the call done) and return the summed loss."""
+        slices, found = self._room(largest, team.size)
+        tables = entities.values, relations.values
+
+        def differentiate(thread: int, batch: np.ndarray, others: np.ndarray) -> float:
+            first, stop = (len(batch) * at // team.size for at in (thread, thread + 1))
+            samples, own = batch[first:stop], slices[thread]
+            queries, products = own.queries[: len(samples)], own.products[: len(samples)]
+            self._ask(*tables, samples, others, own)
+            with np.errstate(all="ignore"):  # divergence shows in the loss
+                np.matmul(queries, own.others.T, out=products)
+                loss = self._judge(samples, others, numbers, own)
+                np.matmul(products, own.others, out=own.d_queries[: len(samples)])
+                np.matmul(products.T, queries, out=found.negatives[thread])
+            return loss + self._carry_back(*tables, samples, numbers, own, found, first, thread)
+
+        def apply(thread: int, batch: np.ndarray, others: np.ndarray, factor: Real) -> None:
+            now = rates.entity * factor, rates.relation * factor
+            self._apply(entities, relations, batch, others, *now, numbers, found, thread)
+
+        total = 0.0
+        for batch, others, done in batches:
+            total += sum(team.each(differentiate, batch, others))
+            team.each(apply, batch, others, rates.between(done, 1).first)
+        return total

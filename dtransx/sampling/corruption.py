@@ -1,0 +1,108 @@
+"""From triples to training samples: an order, a side to corrupt, and negatives."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dtransx.lanes.cache import kernel
+from dtransx.lanes.form import portable
+from dtransx.lanes.streams import Bits, below, bits, fraction
+from dtransx.models.base import HEAD, TAIL
+from dtransx.sampling.rejection import DRAW, Known, Pool, draw_unknown, member
+
+# A sample is a row of integers: the entity that a query starts from, the relation, the side that
+# it asks for and the true answer. Negatives of its own may follow.
+GIVEN, RELATION, SIDE, ANSWER, FIRST_NEGATIVE = range(5)
+
+FAILED = -1  # in place of a negative, when every trial drew a known triple
+TRIALS = 16
+
+
+@kernel
+def shuffled(count: int, source: Bits) -> np.ndarray:
+    """A uniform random order of ``range(count)``."""
+    order = np.empty(count, np.uint32)
+    for i in range(count):
+        j = below(bits(source, i), i + 1)
+        order[i] = order[j]
+        order[j] = i
+    return order
+
+
+@portable
+def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: int) -> None:
+    swap = (tail - head) * side  # the side is random, so a branch on it would mispredict
+    sample[GIVEN] = head + swap
+    sample[RELATION] = relation
+    sample[SIDE] = side
+    sample[ANSWER] = tail - swap
+
+
+@portable
+def corrupt_sample(sample: np.ndarray, known: Known, pool: Pool, source: Bits) -> None:
+    """Fill in a sample's negatives."""
+    given, relation, asks_tail = np.int64(sample[GIVEN]), sample[RELATION], sample[SIDE] == TAIL
+    wanted = (given if asks_tail else DRAW, np.int64(relation), DRAW if asks_tail else given)
+    for k in range(FIRST_NEGATIVE, len(sample)):
+        head, tail, found = draw_unknown(known, wanted, pool, pool, bits(source, k), TRIALS)
+        sample[k] = (tail if asks_tail else head) if found else FAILED
+
+
+@kernel
+def corrupt(
+    triples: np.ndarray,
+    chosen: np.ndarray,
+    head_shares: np.ndarray,
+    known: Known,
+    pool: Pool,
+    source: Bits,
+    samples: np.ndarray,
+) -> None:
+    """Write a sample for each chosen triple. ``head_shares`` is the chance of asking for heads."""
+    by_side, front, back = np.empty(len(chosen), np.uint32), 0, len(chosen) - 1
+    for s in range(len(chosen)):
+        head, relation, tail = triples[chosen[s], 0], triples[chosen[s], 1], triples[chosen[s], 2]
+        side = HEAD * (fraction(bits(source, 2 * s)) < head_shares[relation])
+        pose(samples[s], head, relation, tail, side)
+        by_side[front] = by_side[back] = s
+        front, back = front + 1 - side, back - side
+    for at in by_side:  # one side and then the other, so that branches on it are predictable
+        corrupt_sample(samples[at], known, pool, bits(source, 2 * np.int64(at) + 1))
+
+
+@kernel
+def _batch(
+    triples: np.ndarray, chosen: np.ndarray, pool: Pool, negatives: int, source: Bits, number: int
+) -> tuple[np.ndarray, np.ndarray]:
+    samples, others = np.empty((len(chosen), FIRST_NEGATIVE), np.int32), np.empty(negatives, np.int32)
+    for s in range(len(chosen)):
+        triple = triples[chosen[s] >> 1]
+        pose(samples[s], triple[0], triple[1], triple[2], np.int64(chosen[s] & 1))
+    for n in range(negatives):
+        others[n] = member(pool, bits(bits(source, number), n))
+    return samples, others
+
+
+def shared_batches(
+    triples: np.ndarray,
+    pools: Sequence[Pool],
+    pool_of_row: np.ndarray,
+    sizes: tuple[int, int],
+    sources: tuple[Bits, Bits],
+) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Both sides of every triple, as (samples, negatives, share of the batches done).
+
+    ``sizes`` are those of a batch and of its negatives, which come from the pool of its answers.
+    """
+    order = shuffled(2 * len(triples), sources[0])
+    pool_of_query = pool_of_row[triples[:, ::-2]].ravel()[order]  # TAIL is 0, and HEAD 1
+    batches = []
+    for number, pool in enumerate(pools):
+        own = order[pool_of_query == number]
+        count = -(-len(own) // sizes[0])
+        for at in range(count):  # of equal sizes, and spread evenly among the other pools' batches
+            chosen = own[at * len(own) // count : (at + 1) * len(own) // count]
+            batches.append(((at + 0.5) / count, chosen, pool))
+    batches.sort(key=lambda batch: batch[0])
+    for at, (_, chosen, pool) in enumerate(batches):
+        yield *_batch(triples, chosen, pool, sizes[1], sources[1], at), at / len(batches)

@@ -1,0 +1,105 @@
+"""A checkpoint: an immutable folder of named tables, and the state of training at that moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dtransx.errors import InputError
+from dtransx.layout import Column, Grid
+from dtransx.store.folder import Folder
+from dtransx.store.tables import StoredTable, create_tables, write_block
+
+_INDEX = "checkpoint.json"
+
+Digests = dict[tuple[str, int], str]  # by table and block
+
+
+class NotFiniteError(ArithmeticError):
+    """Numbers that must not become a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The tables that make up the rows of the entities, or of the relations."""
+
+    grid: Grid
+    columns: tuple[Column, ...]
+    parameters: frozenset[str]  # the other columns are an optimizer's state
+
+
+@dataclass(frozen=True)
+class CheckpointWriter:
+    """``begin``, then ``write`` each block from any worker, then ``finish``."""
+
+    folder: Folder
+    sheets: Mapping[str, Sheet]
+
+    def begin(self) -> None:
+        sheets = self.sheets.values()
+        create_tables(self.folder, [(c, sheet.grid) for sheet in sheets for c in sheet.columns])
+
+    def write(self, kind: str, block: int, rows: np.ndarray) -> Digests:
+        if not np.isfinite(rows).all():
+            raise NotFiniteError(f"{kind} vectors are not finite")
+        sheet = self.sheets[kind]
+        return {
+            (column.name, block): write_block(self.folder, column, sheet.grid, block, rows)
+            for column in sheet.columns
+        }
+
+    def finish(self, digests: Digests, state: Mapping[str, Any]) -> "Checkpoint":
+        tables = {
+            column.name: {
+                "kind": kind,
+                "parameter": column.name in sheet.parameters,
+                "shape": [sheet.grid.rows, *column.shape],
+                "block_rows": sheet.grid.block_rows,
+                "digests": [digests[column.name, block] for block in range(sheet.grid.count)],
+            }
+            for kind, sheet in self.sheets.items()
+            for column in sheet.columns
+        }
+        self.folder.write_json(_INDEX, {"state": state, "tables": tables})
+        self.folder.sync()
+        return Checkpoint(self.folder)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Folder
+
+    @cached_property
+    def _index(self) -> dict[str, Any]:
+        try:
+            index = self.folder.read_json(_INDEX)
+            return {"state": index["state"], "tables": index["tables"]}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.folder / _INDEX} is missing or damaged: {error}") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder}  # the index grows with the model, and tasks should not
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._index["state"]
+
+    def table(self, name: str) -> StoredTable:
+        entry = self._index["tables"][name]
+        grid = Grid(entry["shape"][0], entry["block_rows"])
+        return StoredTable(self.folder / name, tuple(entry["shape"]), grid, entry["digests"])
+
+    def parameters(self, kind: str | None = None) -> dict[str, StoredTable]:
+        return {
+            name: self.table(name)
+            for name, entry in self._index["tables"].items()
+            if entry["parameter"] and kind in (None, entry["kind"])
+        }
+
+    def read(self, columns: Sequence[Column], block: int) -> np.ndarray:
+        """A block of whole rows."""
+        parts = [self.table(column.name).block(block) for column in columns]
+        flat = [part.reshape(len(part), -1) for part in parts]
+        return flat[0] if len(flat) == 1 else np.hstack(flat)

@@ -1,0 +1,132 @@
+"""Named Zarr tables of float32 rows. A block is a chunk, and is checked whenever it is read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from dtransx.errors import InputError
+from dtransx.layout import Column, Grid
+from dtransx.store.folder import Folder
+
+
+def _digest(rows: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(rows, "<f4").data)
+
+
+def _chunk_name(block: int, dimensions: int) -> str:
+    return ".".join(["c", str(block), *"0" * (dimensions - 1)])
+
+
+def create_tables(folder: Folder, tables: Sequence[tuple[Column, Grid]]) -> None:
+    import zarr
+
+    group = zarr.open_group(folder.path, mode="w")
+    for column, grid in tables:
+        group.create_array(
+            column.name,
+            shape=(grid.rows, *column.shape),
+            chunks=(grid.block_rows, *column.shape),
+            dtype="float32",
+            compressors=None,  # trained vectors barely compress
+            chunk_key_encoding={"name": "default", "separator": "."},
+        )
+
+
+def write_block(folder: Folder, column: Column, grid: Grid, block: int, rows: np.ndarray) -> str:
+    """Write one table's part of a block of whole rows, durably, and return its digest."""
+    import zarr
+
+    part = np.ascontiguousarray(rows[:, column.start : column.stop]).reshape(-1, *column.shape)
+    array = zarr.open_array((folder / column.name).path, mode="r+")
+    array.with_config({"write_empty_chunks": True})[grid.span(block)] = part
+    (folder / column.name).sync(_chunk_name(block, part.ndim))
+    return _digest(part)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTable:
+    """A table that is read when it is indexed, or by ``numpy.asarray``."""
+
+    _folder: Folder
+    shape: tuple[int, ...]
+    _grid: Grid
+    _digests: Sequence[str]
+
+    dtype = np.dtype(np.float32)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<table of float32, shape {self.shape}, at {self._folder}>"
+
+    @cached_property
+    def _array(self) -> Any:
+        import zarr
+
+        return zarr.open_array(self._folder.path, mode="r")
+
+    def block(self, block: int) -> np.ndarray:
+        name = _chunk_name(block, self.ndim)
+        where = self._folder / name
+        if not self._folder.exists(name):  # Zarr would read zeros
+            raise InputError(f"{where} is missing. If the run has trained on since, load it again")
+        try:
+            rows = np.ascontiguousarray(self._array[self._grid.span(block)], np.float32)
+        except (ValueError, TypeError, KeyError, OSError) as error:
+            raise InputError(f"{where} is damaged: {error}") from None
+        if _digest(rows) != self._digests[block]:
+            raise InputError(f"{where} is damaged: it does not match its checkpoint's digest")
+        return rows
+
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each block's first row number and its rows."""
+        for block in range(self._grid.count):
+            yield self._grid.start(block), self.block(block)
+
+    def _take(self, ids: np.ndarray) -> np.ndarray:
+        out = np.empty((len(ids), *self.shape[1:]), np.float32)
+        blocks, offsets = np.divmod(ids, self._grid.block_rows)
+        order = np.argsort(blocks, kind="stable")
+        found, firsts = np.unique(blocks[order], return_index=True)
+        for block, places in zip(found, np.split(order, firsts[1:]), strict=False):
+            out[places] = self.block(int(block))[offsets[places]]
+        return out
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (row for _, rows in self.blocks() for row in rows)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        if isinstance(key, tuple):
+            if key and isinstance(key[0], slice):
+                return self[key[0]][(slice(None), *key[1:])]
+            if not key or key[0] is Ellipsis or key[0] is None:
+                return np.asarray(self)[key]
+            ids = self._ids(key[0])
+            return self._take(ids.ravel())[(np.arange(ids.size).reshape(ids.shape), *key[1:])]
+        ids = self._ids(slice(None) if key is Ellipsis else key)
+        return self._take(ids.ravel()).reshape(*ids.shape, *self.shape[1:])
+
+    def _ids(self, key: Any) -> np.ndarray:
+        if isinstance(key, slice):
+            return np.arange(*key.indices(len(self)))
+        ids = np.asarray(key)
+        if ids.dtype == bool and ids.shape == (len(self),):
+            return np.flatnonzero(ids)
+        if ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(self) or ids.max() >= len(self)):
+            raise IndexError(f"rows are numbered from 0 to {len(self) - 1}, got {key!r}")
+        return ids.astype(np.int64) % len(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        out = np.empty(self.shape, dtype or np.float32)
+        for start, rows in self.blocks():
+            out[start : start + len(rows)] = rows
+        return out

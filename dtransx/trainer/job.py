@@ -1,0 +1,69 @@
+"""What every training task is told. It is small, and holds no table."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from dtransx.config.settings import OptimizerSettings, Settings
+from dtransx.configurator.plan import Layout
+from dtransx.configurator.shares import Shares
+from dtransx.lanes.arithmetic import F
+from dtransx.merger.weights import Weights
+from dtransx.recipes.recipe import Recipe
+from dtransx.routines.parts import Rates
+from dtransx.store.folder import Folder
+from dtransx.store.graph import StoredGraph
+
+
+@lru_cache(maxsize=4)
+def _head_shares(graph: Folder, bernoulli: bool) -> np.ndarray:
+    _, heads, tails = StoredGraph(graph).relation_counts.T
+    # Tails per head over that plus heads per tail (Wang et al. 2014); the triples cancel.
+    return (tails / (heads + tails) if bernoulli else np.full(len(heads), 0.5)).astype(F)
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    layout: Layout
+    weights: Weights
+    graph: Folder
+    seed: int
+    bernoulli: bool
+    batch_size: int
+    lr: tuple[float, float]  # of entities and of relations
+    falls_over: int | None  # epochs
+
+    @classmethod
+    def of(
+        cls, settings: Settings, recipe: Recipe, graph: StoredGraph, layout: Layout, shares: Shares
+    ) -> "Job":
+        negatives, training = settings.negatives, settings.training
+        optimizer: OptimizerSettings = settings.optimizer
+        weights = Weights(
+            shares,
+            uniform=settings.merge.weights == "uniform",
+            compensation=recipe.built.pieces.optimizer.compensation * settings.merge.compensate,
+            draws=negatives.count * (2 / training.batch_size if negatives.shared else 1),
+        )
+        return cls(
+            recipe,
+            layout,
+            weights,
+            graph.folder,
+            training.seed,
+            negatives.corrupt == "bernoulli",
+            training.batch_size,
+            (optimizer.lr, optimizer.relation_lr or optimizer.lr),
+            training.epochs if optimizer.schedule == "linear" else None,
+        )
+
+    @property
+    def head_shares(self) -> np.ndarray:
+        """For each relation, the chance that a negative replaces the head."""
+        return _head_shares(self.graph, self.bernoulli)
+
+    def rates(self, epoch: int) -> Rates:
+        ends = (1 - at / self.falls_over if self.falls_over else 1 for at in (epoch, epoch + 1))
+        return Rates(*map(F, (*self.lr, *ends)))

@@ -1,0 +1,75 @@
+"""The tournament: who meets whom, when, and in which seat."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from dtransx.lanes.streams import Bits
+from dtransx.sampling.corruption import shuffled
+
+Pair = tuple[int, int]
+Step = tuple[Pair | None, ...]  # by seat
+
+
+def deal(blocks: int, hands: int, source: Bits) -> list[list[int]]:
+    """Deal blocks at random into hands that differ by one block at most."""
+    order = shuffled(blocks, source)
+    return [sorted(order[hand::hands].tolist()) for hand in range(hands)]
+
+
+def _round_robin(hands: int) -> Iterator[list[Pair]]:
+    """The circle method: one hand stays put while the others turn. An odd one out rests."""
+    last = hands - 1 + hands % 2
+    for turn in range(last):
+        pairs = [((turn + k) % last, (turn - k) % last) for k in range(1, (last + 1) // 2)]
+        yield pairs if hands % 2 else [(turn, last), *pairs]
+
+
+def _seat(before: Step, pairs: list[Pair]) -> Step:
+    """Seat the pairs so that each seat keeps one of its hands, where it can.
+
+    Two pairings form alternating cycles. Walking one, each seat keeps the hand that the seat
+    before it did not take.
+    """
+    pair_of = {hand: pair for pair in pairs for hand in pair}
+    seat_of = {hand: seat for seat, pair in enumerate(before) for hand in pair or ()}
+    seated: dict[int, Pair] = {}
+    for first, held in enumerate(before):
+        seat: int | None = first
+        kept = next((hand for hand in held or () if hand in pair_of), None)
+        while seat is not None and seat not in seated and kept in pair_of:
+            seated[seat] = pair = pair_of.pop(kept)
+            taken = sum(pair) - kept
+            del pair_of[taken]
+            if (seat := seat_of.get(taken)) is not None:
+                kept = sum(before[seat] or ()) - taken
+    rest = iter(dict.fromkeys(pair_of.values()))
+    return tuple(seated.get(seat) or next(rest, None) for seat in range(len(before)))
+
+
+@lru_cache(maxsize=64)
+def schedule(hands: int, seats: int) -> tuple[Step, ...]:
+    """Steps in which every two hands meet once, and no hand is in two seats."""
+    if seats < 1 or hands < 2 * seats:
+        raise ValueError(f"{seats} seats need at least {2 * seats} hands, not {hands}")
+    steps: list[Step] = [(None,) * seats]
+    for pairs in _round_robin(hands):
+        for first in range(0, len(pairs), seats):
+            steps.append(_seat(steps[-1], pairs[first : first + seats]))
+    return tuple(steps[1:])
+
+
+def turn(hand: int, partner: int) -> int:
+    """Which part of a hand's inner triples is trained when it meets ``partner``."""
+    return partner - (partner > hand)
+
+
+def meetings(hands: int, seats: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where triples belong, as ``step * seats + seat``: by two hands, and by hand and turn."""
+    between, inside = np.zeros((hands, hands), np.int64), np.zeros((hands, hands - 1), np.int64)
+    for step, pairs in enumerate(schedule(hands, seats)):
+        for seat, pair in enumerate(pairs):
+            for hand, partner in (pair, pair[::-1]) if pair else ():
+                between[hand, partner] = inside[hand, turn(hand, partner)] = step * seats + seat
+    return between, inside
