@@ -63,7 +63,9 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
                 silence_logs=logging.CRITICAL,  # a task's error reaches the user through the client
             )
     except RuntimeError as error:
-        if "Cluster failed to start" in str(error) and isinstance(error.__cause__, OSError | RuntimeError):
+        if "Cluster failed to start" in str(error) and isinstance(
+            error.__cause__, OSError | RuntimeError
+        ):
             raise InputError(f"cluster.dashboard: cannot listen on {dashboard}: {error}") from None
         raise
     return stack.enter_context(cluster)

@@ -18,6 +18,8 @@ Whole = Annotated[int, BeforeValidator(_no_bool), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_no_bool), Field(ge=1, lt=2**31)]
 Amount = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, le=1e38)]
 Positive = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, le=1e38)]
+Decay = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, le=0.99999)]
+Epsilon = Annotated[float, BeforeValidator(_no_bool), Field(ge=1e-18, le=1)]
 
 
 class Piece(Section):

@@ -63,9 +63,13 @@ class Shares:
         for part in self.parts:
             starts = _cell_starts(self.folder, part.number)
             for head in (head for head in heads if head in part.head_blocks):
-                first = (group * len(part.head_blocks) + head - part.head_blocks.start) * self.grid.count
+                first = (
+                    group * len(part.head_blocks) + head - part.head_blocks.start
+                ) * self.grid.count
                 for tail in tails:
-                    runs.append((head, tail, part.number, *starts[first + tail : first + tail + 2].tolist()))
+                    runs.append(
+                        (head, tail, part.number, *starts[first + tail : first + tail + 2].tolist())
+                    )
         runs.sort()
         ends = np.cumsum([stop - start for *_, start, stop in runs], dtype=np.int64).tolist()
         out = np.empty((ends[-1] if ends else 0, 3), "<i4")
@@ -75,7 +79,9 @@ class Shares:
                     if part_number == number and stop > start:
                         file.seek(start * _TRIPLE_BYTES)
                         content = file.read((stop - start) * _TRIPLE_BYTES)
-                        out[end - (stop - start) : end] = np.frombuffer(content, "<i4").reshape(-1, 3)
+                        out[end - (stop - start) : end] = np.frombuffer(content, "<i4").reshape(
+                            -1, 3
+                        )
         return out
 
     def frequencies(self, block: int | None) -> np.ndarray:

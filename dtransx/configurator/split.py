@@ -51,9 +51,13 @@ def _write_share(
 ) -> tuple[Part, np.ndarray]:
     triples, group = frame[list(COLUMNS)].to_numpy(), frame["group"].to_numpy()
     groups = len(layout.powers)
-    counts = np.bincount(group.astype(np.int64) * relations + triples[:, 1], minlength=groups * relations)
+    counts = np.bincount(
+        group.astype(np.int64) * relations + triples[:, 1], minlength=groups * relations
+    )
     triples = np.ascontiguousarray(triples)
-    return write_part(folder, layout.grid, groups, number, triples, group), counts.reshape(groups, -1)
+    return write_part(folder, layout.grid, groups, number, triples, group), counts.reshape(
+        groups, -1
+    )
 
 
 def _save_frequencies(folder: Folder, block: int | None, counts: np.ndarray) -> None:
@@ -73,7 +77,9 @@ def _count_entities(shares: Shares, blocks: Sequence[int]) -> None:
         _save_frequencies(shares.folder, block, np.array(counts))
 
 
-def split(client: "Client", graph: StoredGraph, layout: Layout, seed: int, folder: Folder) -> Shares:
+def split(
+    client: "Client", graph: StoredGraph, layout: Layout, seed: int, folder: Folder
+) -> Shares:
     """Write the groups' shares under ``folder``, with the frequencies that weigh their merge."""
     partitions = grouped_triples(graph, layout.powers, seed).to_delayed()
     write = partial(_write_share, folder, layout, len(graph.relations))

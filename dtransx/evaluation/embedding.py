@@ -67,4 +67,8 @@ class Embedding:
             starts += (np.flatnonzero(np.diff(seen, axis=0).any(axis=1)) + 1).tolist()
         for first, rows in self.entities.blocks():
             for start, stop in zip(starts, [*starts[1:], len(asked)], strict=True):
-                yield slice(start, stop), first, self.scorer.points(rows, self.relations, asked[start])
+                yield (
+                    slice(start, stop),
+                    first,
+                    self.scorer.points(rows, self.relations, asked[start]),
+                )

@@ -62,7 +62,12 @@ class _Tally:
     """For each query, how many other candidates are ahead of its answer. A tie is half of one."""
 
     def __init__(
-        self, scorer: Scorer, queries: np.ndarray, scores: np.ndarray, answers: np.ndarray, known: Answers
+        self,
+        scorer: Scorer,
+        queries: np.ndarray,
+        scores: np.ndarray,
+        answers: np.ndarray,
+        known: Answers,
     ) -> None:
         self._scorer, self._queries, self._scores = scorer, queries, scores
         self._answers, self._known = answers, known

@@ -38,7 +38,9 @@ class TrainedModel:
 
     def __repr__(self) -> str:
         name, sizes = self._manifest.settings["model"]["name"], (self.entities, self.relations)
-        return f"<{name}: {len(sizes[0]):,} entities, {len(sizes[1]):,} relations, {self._run.folder}>"
+        return (
+            f"<{name}: {len(sizes[0]):,} entities, {len(sizes[1]):,} relations, {self._run.folder}>"
+        )
 
     @property
     def entities(self) -> Labels:
@@ -80,7 +82,9 @@ class TrainedModel:
                 f"scoring with this run executes the Python code that it keeps of {name}; if you "
                 "trust it, load the run with trust_code=True, or pass --trust-code"
             )
-        return Embedding(Recipe.of(self._manifest.settings, self._manifest.sources), self._checkpoint)
+        return Embedding(
+            Recipe.of(self._manifest.settings, self._manifest.sources), self._checkpoint
+        )
 
     def score(self, triples: Iterable[Sequence[str]]) -> np.ndarray:
         """The scores of (head, relation, tail) labels; higher is more plausible."""
@@ -88,7 +92,9 @@ class TrainedModel:
         for row in rows:
             is_row = isinstance(row, Sequence | np.ndarray) and not isinstance(row, str)
             if not (is_row and len(row) == 3 and all(isinstance(label, str) for label in row)):
-                raise InputError(f"score takes a list of (head, relation, tail) labels, not {row!r}")
+                raise InputError(
+                    f"score takes a list of (head, relation, tail) labels, not {row!r}"
+                )
         scores = np.empty(len(rows), np.float32)
         for first in range(0, len(rows), _SCORED_AT_ONCE):
             heads, relations, tails = zip(*rows[first : first + _SCORED_AT_ONCE], strict=True)

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload
 
-from dtransx.lanes.form import INLINED, ONE, ZERO, Real, Vector, lane_sum, lanes, portable
+from dtransx.lanes.form import INLINED, ONE, ZERO, Real, Vector, lane_max, lane_sum, lanes, portable
 
 F = np.float32
 TINY = F(1e-30)  # added to a divisor that may be zero
@@ -88,3 +90,33 @@ def scale(vector: Vector, factor: Real, size: int) -> None:
 def add_scaled(vector: Vector, factor: Real, other: Vector, size: int) -> None:
     for i in lanes(size):
         vector[i] += factor * other[i]
+
+
+def maximum(a: Real, b: Real) -> Real:
+    return max(a, b)
+
+
+@intrinsic
+def _maxnum(_context: Any, _a: Any, _b: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 2)
+        function = builder.module.declare_intrinsic("llvm.maxnum", [ir.FloatType()], kind)
+        return builder.call(function, args, fastmath=("nnan", "nsz"))
+
+    return types.float32(types.float32, types.float32), emit
+
+
+@overload(maximum, target="cpu", strict=False, jit_options=INLINED)
+def _vector_maximum(a: Any, b: Any) -> Any:
+    """A loop of comparisons vectorises only if it may overlook NaN, which later sums reveal."""
+    return lambda a, b: _maxnum(a, b)
+
+
+@portable
+def largest(values: Vector, weights: Vector, size: int, least: Real) -> Real:
+    """The largest of ``least`` and the values that have any weight."""
+    top = least
+    for i in lanes(size):
+        value = values[i]
+        top = maximum(top, value if weights[i] > ZERO else least)
+    return lane_max(top)

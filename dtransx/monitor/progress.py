@@ -56,6 +56,8 @@ class Monitor:
                 self._bar.add_task(str(status), total=status.epochs)
                 self._bar.start()
             self._bar.update(self._bar.task_ids[0], description=str(status), completed=status.epoch)
-        elif status.epoch == status.epochs or time.monotonic() - self._last_line > _SECONDS_PER_LINE:
+        elif (
+            status.epoch == status.epochs or time.monotonic() - self._last_line > _SECONDS_PER_LINE
+        ):
             self._last_line = time.monotonic()
             self.say(str(status))

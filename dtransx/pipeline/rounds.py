@@ -66,7 +66,10 @@ class Rounds:
             except NotFiniteError:
                 raise RunError(self._diverged()) from None
             except (KilledWorker, CancelledError) as error:
-                setbacks, reached = 1 + setbacks * (reached == self.manifest.last), self.manifest.last
+                setbacks, reached = (
+                    1 + setbacks * (reached == self.manifest.last),
+                    self.manifest.last,
+                )
                 if setbacks > _SETBACKS or self._client.status != "running":
                     raise RunError(
                         f"the cluster keeps failing, and the last checkpoint is kept: {error}"

@@ -50,7 +50,9 @@ def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dic
     return manifest.machine or first
 
 
-def _metrics(client: Client, settings: Settings, run: RunFolder, manifest: Manifest) -> dict[str, Any]:
+def _metrics(
+    client: Client, settings: Settings, run: RunFolder, manifest: Manifest
+) -> dict[str, Any]:
     graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
     embedding = Embedding(Recipe.of(settings, manifest.sources), run.checkpoint(manifest.result))
     entities, triples, seconds = len(graph.entities), graph.count("train"), state["seconds"]
@@ -66,7 +68,9 @@ def _metrics(client: Client, settings: Settings, run: RunFolder, manifest: Manif
     }
     for name in ("valid", "test"):
         if name in graph.splits:
-            ranks = rank_triples(client, embedding, graph, split_triples(graph, name), f"rank-{name}")
+            ranks = rank_triples(
+                client, embedding, graph, split_triples(graph, name), f"rank-{name}"
+            )
             tie = settings.evaluation.unseen == "tie"
             metrics[name] = summarize(ranks, graph.unseen(name), entities, tie)
     return metrics
@@ -86,9 +90,13 @@ def _run_on(
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, recipe)
-            manifest = replace(manifest, origin={"checkpoint": Path(origin.checkpoint.folder.path).name})
+            manifest = replace(
+                manifest, origin={"checkpoint": Path(origin.checkpoint.folder.path).name}
+            )
         manifest = replace(manifest, graph=run.fresh("graph"))
-        settings = request.resolved(capacity, request.read(run.folder / str(manifest.graph), client))
+        settings = request.resolved(
+            capacity, request.read(run.folder / str(manifest.graph), client)
+        )
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
     monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
@@ -110,11 +118,18 @@ def _run_on(
 def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
     now = settings.model_dump(mode="json", include={"evaluation", "training"})
     same_end = now["training"]["epochs"] == before.settings["training"]["epochs"]
-    return same_end and now["evaluation"] == before.settings["evaluation"] and run.folder.exists(METRICS)
+    return (
+        same_end
+        and now["evaluation"] == before.settings["evaluation"]
+        and run.folder.exists(METRICS)
+    )
 
 
 def run(
-    config: Config, overrides: Sequence[str] = (), client: Client | None = None, overwrite: bool = False
+    config: Config,
+    overrides: Sequence[str] = (),
+    client: Client | None = None,
+    overwrite: bool = False,
 ) -> TrainedModel:
     request = Request.of(config, overrides)
     folder = RunFolder.at(request.settings.output)
@@ -126,7 +141,9 @@ def run(
         if before:
             settings = continued(before, request.settings, request.sources, request.keys, inputs)
             request, manifest = Request(settings, before.sources, request.keys), before
-        manifest = replace(manifest, inputs=inputs, stated=sorted({*request.keys, *manifest.stated}))
+        manifest = replace(
+            manifest, inputs=inputs, stated=sorted({*request.keys, *manifest.stated})
+        )
         if before and _is_finished(folder, before, request.settings):
             monitor.say(f"the run in {folder.folder} is already finished")
         else:

@@ -46,7 +46,9 @@ def _name(raw: Raw, kind: str) -> Any:
 def _user_sources(raw: Raw) -> dict[str, str]:
     names = {kind: _name(raw, kind) for kind in PIECES}
     return {
-        name: read_source(f"{kind}.name", name) for kind, name in names.items() if is_user_file(name)
+        name: read_source(f"{kind}.name", name)
+        for kind, name in names.items()
+        if is_user_file(name)
     }
 
 
@@ -96,7 +98,9 @@ def _refuse_what_cannot_work(settings: Settings, recipe: Recipe) -> None:
             "their scores; omit this key, or choose another loss"
         )
     if settings.optimizer.schedule != "constant" and settings.training.epochs is None:
-        raise InputError("optimizer.schedule: a falling rate needs training.epochs, to know its end")
+        raise InputError(
+            "optimizer.schedule: a falling rate needs training.epochs, to know its end"
+        )
 
 
 def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:

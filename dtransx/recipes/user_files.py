@@ -40,7 +40,9 @@ def _place(error: BaseException, paths: tuple[str, ...]) -> tuple[str, int, str]
             return frame.filename, frame.lineno or 1, f"{type(error).__name__}: {error}"
     # Numba nests the error of each function inside its caller's, with the innermost first.
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    for found in re.finditer(r"(?:During: [^\n]* at |File \")([^\n\"]+?)(?: \(|\", line )(\d+)", text):
+    for found in re.finditer(
+        r"(?:During: [^\n]* at |File \")([^\n\"]+?)(?: \(|\", line )(\d+)", text
+    ):
         path = next((path for path in paths if path.endswith(found[1].split("../")[-1])), None)
         if path:
             cause = text[: found.start()].rsplit("Failed in nopython mode pipeline", 1)[-1]

@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtransx.lanes.arithmetic import TINY, F, exp, scale
+from dtransx.lanes.arithmetic import TINY, F, exp, largest, scale
 from dtransx.lanes.cache import bind
 from dtransx.lanes.form import (
     ONE,
     ZERO,
     Real,
     Vector,
-    lane_max,
     lane_sum,
     lane_sync,
     lanes,
@@ -90,12 +89,9 @@ def _update(row: Vector, gradient: Vector, rate: Real, constants: Constants) -> 
 def _weigh(scores: Vector, weights: Vector, sharpness: Real) -> None:
     """Turn weights of 1 (a negative) and 0 (a failed draw) into weights that sum to 1."""
     if ADVERSARIAL:
-        top = F(-np.inf)
+        top = largest(scores, weights, NEGATIVES, F(-1e38))
         for k in lanes(NEGATIVES):
-            top = scores[k] if weights[k] > ZERO and scores[k] > top else top
-        top = lane_max(top)
-        for k in lanes(NEGATIVES):
-            weights[k] = exp((scores[k] - top) * sharpness) if weights[k] > ZERO else ZERO
+            weights[k] = weights[k] * exp(-abs(scores[k] - top) * sharpness)
     if NEGATIVES > 1:
         total = ZERO
         for k in lanes(NEGATIVES):

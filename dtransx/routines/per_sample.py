@@ -103,7 +103,10 @@ def _train_sample(
             entity, gradient = table[sample[ANSWER + k]], scratch.gradients[k]
             clear(gradient, DIM)
             lane_sync()
-            point, d_point = POINT(entity, scratch.points[k]), POINT_SLOPE(gradient, vectors[_D_POINT])
+            point, d_point = (
+                POINT(entity, scratch.points[k]),
+                POINT_SLOPE(gradient, vectors[_D_POINT]),
+            )
             SCORE_BACKWARD(query, point, scores[k], slopes[k], d_query, d_point, DIM)
             PROJECT_BACKWARD(entity, relation, d_point, gradient, d_relation)
     d_origin = POINT_SLOPE(d_given, vectors[_D_POINT])

@@ -133,7 +133,9 @@ class Row:
             _constrain_table,
             _constrain_nothing,
             key,
-            lambda table: {"CONSTRAINT": registered(table.constraint)} if table.constraint else None,
+            lambda table: (
+                {"CONSTRAINT": registered(table.constraint)} if table.constraint else None
+            ),
         )
 
     def penalize(self, key: str, penalty: Callable[..., Real] | None) -> Any:

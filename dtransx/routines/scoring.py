@@ -37,9 +37,12 @@ class Estimates(NamedTuple):
     errors: np.ndarray
 
 
-def _points(entities: np.ndarray, relations: np.ndarray, asked: np.ndarray, out: np.ndarray) -> None:
+def _points(
+    entities: np.ndarray, relations: np.ndarray, asked: np.ndarray, out: np.ndarray
+) -> None:
     for n in range(len(entities)):
-        PROJECT(entities[n], DIRECTION(relations, asked[n, 0], asked[n, 1])[0], out[n])
+        relation, _ = DIRECTION(relations, asked[n, 0], asked[n, 1])
+        PROJECT(entities[n], relation, out[n])
 
 
 def _queries(points: np.ndarray, relations: np.ndarray, asked: np.ndarray, out: np.ndarray) -> None:

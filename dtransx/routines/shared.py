@@ -158,21 +158,25 @@ def _apply(
     for n in range(NEGATIVES):
         if n + _AHEAD < NEGATIVES and others[n + _AHEAD] % threads == thread:
             prefetch_row(table, others[n + _AHEAD], ENTITY_SPAN)
-        if (row := others[n]) % threads == thread:
+        row = others[n]
+        if row % threads == thread:
             for other in range(1, threads):
                 add_scaled(found.negatives[0, n], ONE, found.negatives[other, n], DIM)
             rate = entity_rate * entities.boosts[row]
             UPDATE_ENTITY(table[row], found.negatives[0, n], rate, numbers.optimizer)
-    for column, gradients in ((ANSWER, found.answers), (GIVEN, found.given)):
+    for end in range(2):
+        column, gradients = GIVEN if end else ANSWER, found.given if end else found.answers
         for b in range(count):
             if b + _AHEAD < count and samples[b + _AHEAD, column] % threads == thread:
                 prefetch_row(table, samples[b + _AHEAD, column], ENTITY_SPAN)
-            if (row := samples[b, column]) % threads == thread:
+            row = samples[b, column]
+            if row % threads == thread:
                 rate = entity_rate * entities.boosts[row]
                 UPDATE_ENTITY(table[row], gradients[b], rate, numbers.optimizer)
     for b in range(count):
-        if (row := samples[b, RELATION]) % threads == thread:
-            relation = DIRECTION(relations.values, row, samples[b, SIDE])[0]
+        row = samples[b, RELATION]
+        if row % threads == thread:
+            relation, _ = DIRECTION(relations.values, row, samples[b, SIDE])
             rate = relation_rate * relations.boosts[row]
             UPDATE_RELATION(relation, found.relations[b], rate, numbers.optimizer)
 

@@ -74,7 +74,10 @@ def corrupt(
 def _batch(
     triples: np.ndarray, chosen: np.ndarray, pool: Pool, negatives: int, source: Bits, number: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    samples, others = np.empty((len(chosen), FIRST_NEGATIVE), np.int32), np.empty(negatives, np.int32)
+    samples, others = (
+        np.empty((len(chosen), FIRST_NEGATIVE), np.int32),
+        np.empty(negatives, np.int32),
+    )
     for s in range(len(chosen)):
         triple = triples[chosen[s] >> 1]
         pose(samples[s], triple[0], triple[1], triple[2], np.int64(chosen[s] & 1))

@@ -121,7 +121,9 @@ class StoredTable:
         ids = np.asarray(key)
         if ids.dtype == bool and ids.shape == (len(self),):
             return np.flatnonzero(ids)
-        if ids.size and (ids.dtype.kind not in "iu" or ids.min() < -len(self) or ids.max() >= len(self)):
+        if ids.size and (
+            ids.dtype.kind not in "iu" or ids.min() < -len(self) or ids.max() >= len(self)
+        ):
             raise IndexError(f"rows are numbered from 0 to {len(self) - 1}, got {key!r}")
         return ids.astype(np.int64) % len(self)
 

@@ -69,8 +69,12 @@ class Bucket:
         _renumber(triples, shifts, grid.block_rows, np.cumsum(counts > 0) - 1)
         hands = [blocks] if meeting.turns == 1 else meeting.hands
         pools = [Pool(starts[hand], grid.block_rows, sum(map(grid.size, hand))) for hand in hands]
-        pool_of_row = np.repeat(np.array([block not in hands[0] for block in blocks], np.uint8), sizes)
-        return cls(triples, sum(sizes), np.flatnonzero(counts), counts[counts > 0], pools, pool_of_row)
+        pool_of_row = np.repeat(
+            np.array([block not in hands[0] for block in blocks], np.uint8), sizes
+        )
+        return cls(
+            triples, sum(sizes), np.flatnonzero(counts), counts[counts > 0], pools, pool_of_row
+        )
 
     @cached_property
     def known(self) -> Known:

@@ -56,7 +56,9 @@ def start_rows(
         rows = row.start(rng, grid.size(block))
         built.restore[kind](rows, np.arange(len(rows)))
     if origin:
-        ours, theirs = (g.entities if kind == "entity" else g.relations for g in (graph, origin.graph))
+        ours, theirs = (
+            g.entities if kind == "entity" else g.relations for g in (graph, origin.graph)
+        )
         ids = theirs.find(ours[grid.span(block)])
         found, tables = np.flatnonzero(ids >= 0), origin.checkpoint.parameters(kind)
         for column in row.parameters():

@@ -31,7 +31,9 @@ def _load_relations(source: Source, grid: Grid) -> Parcel:
     return Parcel(relations=source("relation", grid, 0))
 
 
-def _stored(checkpoint: Checkpoint, sheets: dict[str, Sheet], kind: str, _: Grid, block: int) -> np.ndarray:
+def _stored(
+    checkpoint: Checkpoint, sheets: dict[str, Sheet], kind: str, _: Grid, block: int
+) -> np.ndarray:
     return checkpoint.read(sheets[kind].columns, block)
 
 
@@ -55,7 +57,9 @@ class Trainer:
         relations = len(job.head_shares)
         grids = {"entity": job.layout.grid, "relation": Grid(relations, relations)}
         self._sheets = {
-            kind: Sheet(grids[kind], tuple(row.columns()), frozenset(c.name for c in row.parameters()))
+            kind: Sheet(
+                grids[kind], tuple(row.columns()), frozenset(c.name for c in row.parameters())
+            )
             for kind, row in job.recipe.built.rows.items()
         }
         self._warm: set[str] = set()
@@ -64,7 +68,9 @@ class Trainer:
     def _seat_nodes(self) -> None:
         workers, threads = self._client.nthreads(), max(self._job.layout.threads)
         addresses = seats(workers, threads)
-        self._seats = place(workers, self._pib.nodes, threads, self._job.weights.shares.sizes.tolist())
+        self._seats = place(
+            workers, self._pib.nodes, threads, self._job.weights.shares.sizes.tolist()
+        )
         self._workers = [[addresses[seat] for seat in own] for own in self._seats]
         cold = {address for own in self._workers for address in own if address} - self._warm
         graph = Graph()
@@ -82,7 +88,9 @@ class Trainer:
         for rank, shard in enumerate(self._pib.shards(group)):
             if shard:
                 load = partial(_load_shard, source, self._sheets["entity"].grid, shard)
-                blocks += [graph(f"load-node{rank}", workers[rank], load, holds=len(shard))] * len(shard)
+                blocks += [graph(f"load-node{rank}", workers[rank], load, holds=len(shard))] * len(
+                    shard
+                )
         load = partial(_load_relations, source, self._sheets["relation"].grid)
         self._model = Replica(self._pib, group, blocks, graph("load-relations", workers[0], load))
         submit(self._client, [*blocks, self._model.relations])
@@ -93,7 +101,10 @@ class Trainer:
     def _round(self, graph: Graph, epochs: range) -> list[Handle]:
         job, start, replicas = self._job, self._model, []
         for group in self._groups:
-            replica, workers = Replica(self._pib, group, start.blocks, start.relations), self._workers[group]
+            replica, workers = (
+                Replica(self._pib, group, start.blocks, start.relations),
+                self._workers[group],
+            )
             if len(set(self._seats[group])) == 1:
                 train_epochs_in_one_call(graph, job, replica, epochs, workers[0])
             else:

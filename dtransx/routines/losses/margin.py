@@ -1,7 +1,6 @@
 """The margin ranking loss.  sum_k w_k max(0, margin - positive + s_k)"""
 
-from pydantic import NonNegativeFloat
-
+from dtransx.config.settings import Amount
 from dtransx.lanes.form import ZERO, Real, Vector, lane_sum, lanes
 from dtransx.routines.pieces import Constants, Loss
 
@@ -31,5 +30,5 @@ def evaluate(
     return lane_sum(value), lane_sum(slope)
 
 
-def loss(margin: NonNegativeFloat = 1.0) -> Loss:
+def loss(margin: Amount = 1.0) -> Loss:
     return Loss(evaluate, (margin,))
