@@ -6,7 +6,8 @@ partition of the dataframe becomes one file of triples, with one of where its ce
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import IO
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dtransx.layout import Grid
 from dtransx.store.folder import Folder
 
 _TRIPLE_BYTES = 12
+_KEPT_IN_MEMORY = 2_000_000  # triples; for so few, opening files costs more than training
 
 
 @dataclass(frozen=True)
@@ -46,43 +48,47 @@ def _cell_starts(folder: Folder, number: int) -> np.ndarray:
         return np.load(file)
 
 
+def _read(file: IO[bytes], start: int, count: int) -> np.ndarray:
+    file.seek(start * _TRIPLE_BYTES)
+    return np.frombuffer(file.read(max(count * _TRIPLE_BYTES, -1)), "<i4").reshape(-1, 3)
+
+
+@lru_cache(maxsize=4)
+def _whole_part(folder: Folder, number: int) -> np.ndarray:
+    with folder.open(f"{number}.triples") as file:
+        return _read(file, 0, -1)
+
+
 @dataclass(frozen=True)
 class Shares:
     folder: Folder
     grid: Grid
     parts: tuple[Part, ...]
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         """Each group's number of triples."""
         return np.sum([part.sizes for part in self.parts], axis=0)
 
+    def _slices(self, part: Part, bounds: list[list[int]]) -> list[np.ndarray]:
+        if self.sizes.sum() <= _KEPT_IN_MEMORY:
+            triples = _whole_part(self.folder, part.number)
+            return [triples[start:stop] for start, stop in bounds]
+        with self.folder.open(f"{part.number}.triples") as file:
+            return [_read(file, start, stop - start) for start, stop in bounds]
+
     def cells(self, group: int, heads: Sequence[int], tails: Sequence[int]) -> np.ndarray:
         """The triples from some blocks to others, in an order that partitions do not affect."""
-        runs = []
+        found: dict[tuple[int, int, int], np.ndarray] = {}
         for part in self.parts:
-            starts = _cell_starts(self.folder, part.number)
-            for head in (head for head in heads if head in part.head_blocks):
-                first = (
-                    group * len(part.head_blocks) + head - part.head_blocks.start
-                ) * self.grid.count
-                for tail in tails:
-                    runs.append(
-                        (head, tail, part.number, *starts[first + tail : first + tail + 2].tolist())
-                    )
-        runs.sort()
-        ends = np.cumsum([stop - start for *_, start, stop in runs], dtype=np.int64).tolist()
-        out = np.empty((ends[-1] if ends else 0, 3), "<i4")
-        for number in {run[2] for run in runs}:
-            with self.folder.open(f"{number}.triples") as file:
-                for (_, _, part_number, start, stop), end in zip(runs, ends, strict=True):
-                    if part_number == number and stop > start:
-                        file.seek(start * _TRIPLE_BYTES)
-                        content = file.read((stop - start) * _TRIPLE_BYTES)
-                        out[end - (stop - start) : end] = np.frombuffer(content, "<i4").reshape(
-                            -1, 3
-                        )
-        return out
+            wanted = [(head, tail) for head in heads if head in part.head_blocks for tail in tails]
+            if wanted:
+                first = group * len(part.head_blocks) - part.head_blocks.start
+                at = np.array([(first + head) * self.grid.count + tail for head, tail in wanted])
+                bounds = _cell_starts(self.folder, part.number)[at[:, None] + (0, 1)].tolist()
+                for cell, triples in zip(wanted, self._slices(part, bounds), strict=True):
+                    found[*cell, part.number] = triples
+        return np.concatenate([np.empty((0, 3), np.int32), *(found[key] for key in sorted(found))])
 
     def frequencies(self, block: int | None) -> np.ndarray:
         """How often each group has each entity of a block, or with ``None`` each relation."""

@@ -47,7 +47,7 @@ def kernel(function: Callable[..., Any], key: str = "", /, **names: object) -> C
     return _compile(bind(function, key, **names))
 
 
-def routine(function: Callable[..., Any], key: str, /, **names: object) -> Callable[..., Any]:
+def routine(function: Callable[..., Any], key: str = "", /, **names: object) -> Callable[..., Any]:
     """A kernel that cannot allocate, for loops over lane functions that return views.
 
     Lane functions count no references, so a caller that did would free their arrays.

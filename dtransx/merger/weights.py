@@ -1,7 +1,7 @@
 """Word frequency weights, and the compensation for them."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Weights:
     compensation: float  # the optimizer's exponent, or 0 for the paper's rule
     draws: float  # negatives drawn for each triple; they count only under compensation
 
-    @property
+    @cached_property
     def groups(self) -> list[int]:
         return np.flatnonzero(self.shares.sizes).tolist()
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dtransx.lanes.cache import kernel
+from dtransx.lanes.cache import kernel, routine
 from dtransx.lanes.form import portable
 from dtransx.lanes.streams import Bits, below, bits, fraction
 from dtransx.models.base import HEAD, TAIL
-from dtransx.sampling.rejection import DRAW, Known, Pool, draw_unknown, member
+from dtransx.sampling.rejection import DRAW, Known, Pool, contains, draw_unknown, member
 
 # A sample is a row of integers: the entity that a query starts from, the relation, the side that
 # it asks for and the true answer. Negatives of its own may follow.
@@ -39,16 +39,23 @@ def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: int) -> 
 
 
 @portable
-def corrupt_sample(sample: np.ndarray, known: Known, pool: Pool, source: Bits) -> None:
-    """Fill in a sample's negatives."""
-    given, relation, asks_tail = np.int64(sample[GIVEN]), sample[RELATION], sample[SIDE] == TAIL
-    wanted = (given if asks_tail else DRAW, np.int64(relation), DRAW if asks_tail else given)
-    for k in range(FIRST_NEGATIVE, len(sample)):
-        head, tail, found = draw_unknown(known, wanted, pool, pool, bits(source, k), TRIALS)
-        sample[k] = (tail if asks_tail else head) if found else FAILED
+def _triple(sample: np.ndarray, answer: int) -> tuple[int, int, int]:
+    given = np.int64(sample[GIVEN])
+    swap = (answer - given) * sample[SIDE]
+    return given + swap, np.int64(sample[RELATION]), answer - swap
 
 
-@kernel
+@portable
+def reject(sample: np.ndarray, at: int, known: Known, pool: Pool, source: Bits, number: int) -> None:
+    """Draw the negative ``sample[at]`` again if it makes a known triple."""
+    head, relation, tail = _triple(sample, sample[at])
+    if contains(known, head, relation, tail):
+        wanted, again = _triple(sample, DRAW), bits(~source, number)
+        head, tail, found = draw_unknown(known, wanted, pool, pool, again, TRIALS)
+        sample[at] = (tail if sample[SIDE] == TAIL else head) if found else FAILED
+
+
+@routine
 def corrupt(
     triples: np.ndarray,
     chosen: np.ndarray,
@@ -58,16 +65,20 @@ def corrupt(
     source: Bits,
     samples: np.ndarray,
 ) -> None:
-    """Write a sample for each chosen triple. ``head_shares`` is the chance of asking for heads."""
-    by_side, front, back = np.empty(len(chosen), np.uint32), 0, len(chosen) - 1
+    """Write a sample for each chosen triple. ``head_shares`` is the chance of asking for heads.
+
+    Three short loops let the CPU work on many samples at once, where one long loop does not.
+    """
+    width = samples.shape[1]
     for s in range(len(chosen)):
         head, relation, tail = triples[chosen[s], 0], triples[chosen[s], 1], triples[chosen[s], 2]
-        side = HEAD * (fraction(bits(source, 2 * s)) < head_shares[relation])
+        side = HEAD * (fraction(bits(source, s * width)) < head_shares[relation])
         pose(samples[s], head, relation, tail, side)
-        by_side[front] = by_side[back] = s
-        front, back = front + 1 - side, back - side
-    for at in by_side:  # one side and then the other, so that branches on it are predictable
-        corrupt_sample(samples[at], known, pool, bits(source, 2 * np.int64(at) + 1))
+    for at in range(FIRST_NEGATIVE, width):
+        for s in range(len(chosen)):
+            samples[s, at] = member(pool, bits(source, s * width + at))
+        for s in range(len(chosen)):
+            reject(samples[s], at, known, pool, source, s * width + at)
 
 
 @kernel
