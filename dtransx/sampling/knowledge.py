@@ -89,6 +89,12 @@ def _node_ids(values: np.ndarray, entities: Sequence[Any] | None) -> tuple[np.nd
     codes, distinct = _factorize(values, "heads and tails")
     labels = distinct.tolist()
     if not isinstance(labels[0], str):
+        # A model trained on a table of numbers has them as labels, in rows of its own choosing.
+        if entities is not None and (_find(entities, list(map(str, labels))) >= 0).any():
+            raise InputError(
+                "the triples' integers could be ids or labels of entities: pass labels as text, "
+                "or ids with entities=range(len(entities))"
+            )
         ids = as_ids(labels, MOST_NODES if entities is None else len(entities), "triples")
         return ids[codes], range(int(ids[-1]) + 1) if entities is None else entities
     if entities is None:

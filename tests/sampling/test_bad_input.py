@@ -98,6 +98,7 @@ CASES = [
     (lambda: KnowledgeGraph(pd.DataFrame([(1, "r", "b")])), "all text or all integers"),
     (lambda: KnowledgeGraph([(0, "r", -1)]), "holds the id -1"),
     (lambda: KnowledgeGraph([(0, "r", 2)], ["a", "b"]), "holds the id 2"),
+    (lambda: KnowledgeGraph([(0, "r", 1)], ["1", "0"]), "could be ids or labels"),
     (lambda: KnowledgeGraph([("a", "r", "z")], ["a"]), "lacks 1 of .* 'z'"),
     (lambda: KnowledgeGraph([("a", "r", "a")], ["a", "a"]), "more than once"),
     (lambda: KnowledgeGraph([("a", "r", "b"), ("b", "rev_r", "a")], inverse=True), "'rev_r'"),

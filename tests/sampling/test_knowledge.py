@@ -55,6 +55,7 @@ def test_nodes_are_the_rows_of_the_given_entities(sequence):
 def test_integers_are_ids(triples):
     edges = KnowledgeGraph(triples)["entity", "0", "entity"]
     assert (edges.num_nodes, edges.edge_index.tolist()) == (6, [[5], [2]])
+    assert KnowledgeGraph(triples, range(9))["entity", "0", "entity"].num_nodes == 9
 
 
 def test_inverse_relations():
