@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeGuard
 
@@ -84,6 +85,9 @@ def _label(value: str) -> str:
 
 
 def _amount(value: Any) -> int | float:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = int(value) if value.isdecimal() else float(value)
     if (type(value) is int and value >= 0) or (isinstance(value, float) and 0 <= value < 1):
         return value
     raise ValueError("must be a share below 1, such as 0.05, or a whole number of triples")

@@ -91,7 +91,17 @@ class Finder:
     def is_header(self, row: Row) -> bool:
         if self.named:
             return all(self._matches(name, row) for name in self.named)
-        return self._recognise(row) is not None
+        found = self._recognise(row)
+        if found and self.triples and not found["relation"] and row.width == 3:
+            # As in "node1 knows node2", if other rows have that relation too
+            return bool(self.entry.header) or not self._recurs(row, [1])
+        return found is not None
+
+    def _recurs(self, row: Row, columns: list[int]) -> bool:
+        """Whether another row has one of these cells, in one of these columns."""
+        cells = {row.cells[index] for index in columns}
+        others = [other.cells for other in self.data if other.cells != row.cells]
+        return any(other[i] in cells for other in others for i in columns if i < len(other))
 
     def _header(self) -> Row | None:
         if self.entry.header is False:
@@ -183,7 +193,15 @@ class Finder:
                     f"{self._set_columns()}; or if it is a triple, set "
                     f"{self.source.setting('header')}: false"
                 )
-        return {role: found[role][0] for role in self.roles}
+        indices = {role: found[role][0] for role in self.roles}
+        if header.line and self.entry.header is None and "relation" in indices:
+            ends = [indices["head"], indices["tail"]]
+            if self._recurs(header, ends) and self._recurs(header, [indices["relation"]]):
+                raise self._stop(
+                    f"line {header.line} could be a header or a triple; set "
+                    f"{self.source.setting('header')} to true or false"
+                )
+        return indices
 
     def _two_columns(self) -> str:
         return f"it has two columns; set {self.source.setting('relation')} to their relation"

@@ -24,6 +24,21 @@ def _skipped(file: dict[str, Any], reasons: list[str]) -> str:
     return ", ".join(map(one, reasons))
 
 
+def _doubts(file: dict[str, Any]) -> Iterator[str]:
+    yield from file["doubts"]
+    if tally.COMMENTED_OUT in file["skipped"]:
+        yield "if the rows that begin with '# ' are data, set data.comments: false"
+    if not file["rows"] and file["split"] in ("train", "names"):
+        yield "the file is empty"
+
+
+def _unmatched_names(graph: StoredGraph) -> list[str]:
+    matched = graph.summary["entities"]["named"] + graph.summary["relations"]["named"]
+    if matched or not graph.entities.named:
+        return []
+    return ["data.names: none of its ids is a label in training; does it need a prefix?"]
+
+
 def _named(graph: StoredGraph, row: list[str]) -> str:
     """A triple, with display names beside the ids that have one."""
     cells = []
@@ -47,6 +62,8 @@ def _file(graph: StoredGraph, file: dict[str, Any]) -> Iterator[str]:
     yield f"  rows:    {file['rows']:,}"
     if file["skipped"]:
         yield f"  skipped: {_skipped(file, list(file['skipped']))}"
+    for doubt in _doubts(file):
+        yield f"  note:    {doubt}"
 
 
 def _remarks(split: str, counts: dict[str, Any]) -> Iterator[str]:
@@ -64,7 +81,7 @@ def _remarks(split: str, counts: dict[str, Any]) -> Iterator[str]:
 
 
 def describe(graph: StoredGraph) -> list[str]:
-    """All that `check` shows of the data, but for `warnings`' doubts about single files."""
+    """What `check` shows of the data. It includes all that `warnings` says."""
     summary = graph.summary
     lines = []
     for split in ("train", "valid", "test", "names"):
@@ -86,7 +103,7 @@ def describe(graph: StoredGraph) -> list[str]:
         total = _number(counts["triples"] + counts["unseen"], "distinct triple")
         lines.append(f"{split}: {total}{', held out of train' if counts['held_out'] else ''}")
         lines += [f"  {remark}" for remark in _remarks(split, counts)]
-    return lines
+    return lines + _unmatched_names(graph)
 
 
 def warnings(graph: StoredGraph) -> list[str]:
@@ -96,16 +113,12 @@ def warnings(graph: StoredGraph) -> list[str]:
     for file in summary["files"]:
         name = escape(file["name"], 1000)
         if reasons := [reason for reason in file["skipped"] if reason not in _HARMLESS]:
-            advice = "; set comments: false if they are data" * (tally.COMMENTED_OUT in reasons)
-            lines.append(f"{name}: rows skipped: {_skipped(file, reasons)}{advice}")
-        if not file["rows"] and file["split"] in ("train", "names"):
-            lines.append(f"{name}: empty")
-        lines += [f"{name}: {doubt}" for doubt in file["doubts"]]
+            lines.append(f"{name}: rows skipped: {_skipped(file, reasons)}")
+        lines += [f"{name}: {doubt}" for doubt in _doubts(file)]
     if len(lines) > 2 * _FILES_SHOWN:
         more = len(lines) - _FILES_SHOWN
         lines[_FILES_SHOWN:] = [f"{more:,} more such warnings are in {graph.folder / 'graph.json'}"]
-    if graph.entities.named and not summary["entities"]["named"] + summary["relations"]["named"]:
-        lines.append("data.names: none of its ids is a label in training; does it need a prefix?")
+    lines += _unmatched_names(graph)
     for split, counts in summary["splits"].items():
         if remarks := list(_remarks(split, counts)):
             lines.append(f"{split}: {'; '.join(remarks)}")

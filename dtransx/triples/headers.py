@@ -25,7 +25,7 @@ _CONVENTIONS = (
         ("subj", "obj", "pred"),
         ("sub", "obj", "pred"),
     ],
-    [("start", "end", "relation"), ("e1", "e2", "relation")],
+    [("start", "end", "relation")],
 )
 _LETTERS = (
     {"head": "h", "relation": "r", "tail": "t"},

@@ -36,7 +36,8 @@ class Cells:
 
     def sample(self) -> list[Row]:
         """The first rows that are not empty, with the last comments above them."""
-        first = int(np.argmin(self.hashed | (pc.list_value_length(self.rows).to_numpy() < 2)))
+        unlike_data = self.hashed | (pc.list_value_length(self.rows).to_numpy() < 2)
+        first = int(np.argmin(unlike_data)) if len(unlike_data) else 0
         wanted = np.flatnonzero(
             ~self.hashed | (np.arange(len(self.lines)) > first - _MAX_SAMPLE_COMMENTS)
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from dtransx.triples.columns import Finder, Row, ambiguous
 from dtransx.triples.formats.base import Batch, Reader
-from dtransx.triples.formats.cells import select
+from dtransx.triples.formats.cells import SAMPLE_ROWS, select
 from dtransx.triples.formats.quoting import Splitter
 from dtransx.triples.sources import Source
 from dtransx.triples.tally import Tally
@@ -23,6 +23,12 @@ class _Trial:
 
     splitter: Splitter
     finder: Finder
+    broken: int
+    """Rows whose quotes make no sense."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.finder.data) + min(self.broken, SAMPLE_ROWS)
 
     @property
     def headed(self) -> bool:
@@ -37,20 +43,21 @@ class _Trial:
     def divided(self) -> float:
         """The share of the rows that have the commonest number of cells, if that is several."""
         widths = Counter(len(row.cells) for row in self.finder.data if len(row.cells) > 1)
-        return max(widths.values(), default=0) / max(len(self.finder.data), 1)
+        return max(widths.values(), default=0) / max(self.rows, 1)
 
     @property
     def fitting(self) -> float:
         """The share of the rows that have just the cells of a triple."""
         wanted, rows = len(self.finder.roles), self.finder.data
-        return sum(row.width <= wanted <= len(row.cells) for row in rows) / max(len(rows), 1)
+        return sum(row.width <= wanted <= len(row.cells) for row in rows) / max(self.rows, 1)
 
 
 def _try(source: Source, sample: Block, delimiter: str, kind: str | None) -> _Trial:
     def split(quoted: bool) -> _Trial:
         splitter = Splitter(delimiter, quoted, source.entry.comments)
-        rows = splitter.split(sample, Tally(), last=True)[0].sample()
-        return _Trial(splitter, Finder(source, rows))
+        tally = Tally()
+        rows = splitter.split(sample, tally, last=True)[0].sample()
+        return _Trial(splitter, Finder(source, rows), tally.skipped.total())
 
     if source.entry.format or delimiter != "\t" or kind == "csv":
         return split(source.entry.format != "tsv")
@@ -72,7 +79,7 @@ def _choose(source: Source, sample: Block, kind: str | None) -> _Trial:
     if delimiter := stated or (hint and hint[1].decode()):
         return _try(source, sample, delimiter, kind)
     usual = _try(source, sample, "," if kind == "csv" else "\t", kind)
-    if usual.headed or (usual.divided >= 0.5 and kind != "csv") or not usual.finder.data:
+    if usual.headed or (usual.divided >= 0.5 and kind != "csv") or not usual.rows:
         return usual
     present = [d for d in _DELIMITERS if d.encode() in sample.data]
     trials = {d: _try(source, sample, d, kind) for d in present}
@@ -110,7 +117,8 @@ class Delimited(Reader):
             self.layout = replace(layout, header_line=1)
         wanted = [row.cells[i] for row in rows for i in layout.indices.values() if i < row.width]
         quoted = [cell for cell in wanted if len(cell) > 1 and cell[0] == cell[-1] == '"']
-        if not source.entry.format and not self.splitter.quoted and 3 * len(quoted) > len(wanted):
+        as_in_csv = 3 * len(quoted) > len(wanted) or any('""' in cell[1:-1] for cell in quoted)
+        if as_in_csv and not source.entry.format and not self.splitter.quoted:
             layout.doubts.append(
                 "the quotes around its cells were kept as part of the labels; to remove them, set "
                 f"{source.setting('format')}: csv"

@@ -24,7 +24,9 @@ def record(line: str) -> dict[str, Any] | list[Any]:
     try:
         value = _DECODER.decode(line)
     except json.JSONDecodeError as error:
-        raise ValueError(f"not JSON Lines: {error.msg} at column {error.colno}") from None
+        raise ValueError(
+            f"not JSON Lines (one record to a line): {error.msg} at column {error.colno}"
+        ) from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
     if not isinstance(value, dict | list):
@@ -48,8 +50,8 @@ def _shown(value: Any) -> str:
 
 def _lines(block: Block, tally: Tally) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(block.lines().to_pylist(), block.first_line):
-        if (first := line.lstrip()[:1]) in "#":
-            tally.skip(COMMENT if first else EMPTY, [number])
+        if not (text := line.lstrip()) or text.startswith(("#", "//")):
+            tally.skip(COMMENT if text else EMPTY, [number])
         else:
             yield number, line
 
@@ -71,7 +73,10 @@ class JsonLines(Reader):
                 break
         if failure and not records:
             raise failure
-        self.objects = isinstance(next(iter(records.values()), None), dict)
+        first: Any = next(iter(records.values()), [])
+        self.objects = isinstance(first, dict)
+        if not self.objects and first and all(isinstance(item, dict | list) for item in first):
+            raise RowError(min(records), "an array of records; JSON Lines has one to a line")
         records = {n: r for n, r in records.items() if isinstance(r, dict) == self.objects}
         if self.objects:
             keys = list(dict.fromkeys(key for found in records.values() for key in found))

@@ -76,7 +76,8 @@ class Splitter:
             hashed, remarks = find_comments(lines, self.comments)
         if self.delimiter == " ":
             if hashed.any():  # so that "# head tail relation" has three cells
-                lines = pc.if_else(remarks, pc.replace_substring_regex(lines, "# +", "#", 1), lines)
+                joined = pc.replace_substring_regex(lines, "^ *# +", "#")
+                lines = pc.if_else(remarks, joined, lines)
             if b"  " in block.data or b"\t" in block.data:
                 lines = pc.replace_substring_regex(lines, "[ \t]+", " ")
             lines = pc.ascii_trim(lines, " ")

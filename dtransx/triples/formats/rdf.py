@@ -24,19 +24,24 @@ from dtransx.triples.tally import LITERAL, MALFORMED, TRIPLE_TERM, RowError, Tal
 from dtransx.triples.text import Block, Piece, Text
 
 NAMES = {"ntriples": "N-Triples", "nquads": "N-Quads", "turtle": "Turtle"}
+# In place of a Turtle file's own address, which would tie its labels to where it lies
+_BASE = "dtransx://base/"
 _SWALLOWED = re.compile(r"[<>\n\r]")
 _GENERATED = re.compile(r"[0-9a-f]{24,32}")
-_BEYOND_TOLERANCE = re.compile(r"Line jumps|code point '[<>]'|Unexpected escape")
+_BEYOND_TOLERANCE = re.compile(
+    r"Line jumps|code point '[<>]'|Unexpected escape|allowed to be escaped"
+)
 
 
 class _BadIriError(SyntaxError):
     def __init__(self, iri: str) -> None:
+        iri = iri.removeprefix(_BASE)
         super().__init__(f"the IRI <{escape(iri)}> is not closed, or holds <, > or a line end")
         self.iri = iri
 
 
 def _problem(error: SyntaxError) -> str:
-    return escape(re.sub(r"^Parser error [^:]*: ", "", error.msg), 300)
+    return escape(re.sub(r"^Parser error [^:]*: ", "", error.msg).replace(_BASE, ""), 300)
 
 
 class _Terms:
@@ -147,6 +152,13 @@ class _Stream(io.RawIOBase):
         return size
 
 
+def _relative(labels: pa.Array) -> pa.Array:
+    if not mask(pc.starts_with(labels, _BASE)).any():
+        return labels
+    labels = pc.replace_substring_regex(labels, f"^{_BASE}$", ".")
+    return pc.replace_substring_regex(labels, f"^{_BASE}", "")
+
+
 class Turtle(Reader):
     """Read strictly, and leniently from the first flaw that is one of a term, not of the syntax."""
 
@@ -158,9 +170,9 @@ class Turtle(Reader):
 
     def _parser(self, tally: Tally, *, lenient: bool) -> Iterator[Quad]:
         stream: Any = _Stream(self.text.blocks(Piece(), tally))
-        return parse(stream, RdfFormat.TURTLE, lenient=lenient)
+        return parse(stream, RdfFormat.TURTLE, base_iri=_BASE, lenient=lenient)
 
-    def _quads(self, tally: Tally) -> Iterator[Quad]:
+    def _quads(self, terms: _Terms, tally: Tally) -> Iterator[Quad]:
         done = 0
         try:
             for quad in self._parser(tally, lenient=False):
@@ -169,7 +181,12 @@ class Turtle(Reader):
         except SyntaxError as error:
             if _BEYOND_TOLERANCE.search(error.msg) or error.end_lineno != error.lineno:
                 raise
-            yield from islice(self._parser(tally, lenient=True), done, None)
+            quads = self._parser(tally, lenient=True)
+            # Anonymous nodes have new random names now, and must get their old numbers
+            terms.numbers = {}
+            for start in range(0, done, BATCH_ROWS):
+                terms.labels(islice(quads, min(BATCH_ROWS, done - start)))
+            yield from quads
 
     def _line_of(self, iri: str) -> int:
         opening = iri.splitlines()[0].encode() if iri.strip() else b"<\n"
@@ -179,11 +196,13 @@ class Turtle(Reader):
         return 1
 
     def batches(self, piece: Piece, tally: Tally) -> Iterator[Batch]:
-        terms, quads = _Terms(self.source, renumber=True), self._quads(tally)
+        terms = _Terms(self.source, renumber=True)
+        quads = self._quads(terms, tally)
         try:
             while (found := terms.labels(islice(quads, BATCH_ROWS)))[1]:
                 # The parser does not say on which line a good statement is
-                yield _batch(*found, np.zeros(len(found[1]), np.int64), tally)
+                columns, lines = _batch(*found, np.zeros(len(found[1]), np.int64), tally)
+                yield Batch({role: _relative(column) for role, column in columns.items()}, lines)
         except _BadIriError as error:
             raise RowError(self._line_of(error.iri), f"not Turtle: {error.msg}") from None
         except SyntaxError as error:

@@ -1,0 +1,190 @@
+"""Parquet, JSON Lines, workbooks, dataframes and OpenKE; and any label through every format."""
+
+import datetime
+import io
+from pathlib import Path
+
+import dask.dataframe as dd
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dtransx.errors import InputError
+from dtransx.triples.describe import warnings
+from tests.triples.support import HEADER, WRITERS, made_up, openke, parquet, read, stored, xlsx
+
+AWKWARD = ["NA", "007", "1e3", "1.0", '"', '""', "#x", "=1+1", "a b", "head", "True", "\\", "北京"]
+# The characters that each format cannot hold
+LINES = "\t\r\n\0\ufeff"
+EXCLUDED = {
+    "plain.tsv": LINES,
+    "header.txt": LINES,
+    "utf16.txt": LINES,
+    "openke": LINES,
+    "book.xlsx": "".join(map(chr, range(32))) + "\ufffe\uffff",
+    "lines.jsonl": "",
+    "table.parquet": "",
+    "pandas": "",
+}
+
+
+def triples_of(name):
+    excluded = EXCLUDED.get(name, "\0\ufeff")
+    letters = st.sampled_from([c for c in ' ",;|\t\r\n#é' if c not in excluded])
+    letters |= st.characters(codec="utf-8", exclude_characters=excluded)
+    label = st.sampled_from(AWKWARD) | st.text(letters, max_size=6).map(lambda s: s.strip(" "))
+    label = label.filter(lambda s: s and not s.startswith("# "))
+    if name.startswith("graph."):
+        label = label.map(lambda s: "urn:x:" + "".join(c for c in s if c not in "<>\r\n"))
+    return st.lists(st.tuples(label, label, label), min_size=1, max_size=6)
+
+
+def escaped(iri):
+    return "".join(c if c.isascii() and c.isalnum() else f"\\U{ord(c):08X}" for c in iri)
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "openke", "pandas"])
+@settings(
+    max_examples=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(data=st.data())
+def test_any_label_comes_back(name, write, data):
+    triples = [("urn:a", "urn:r", "urn:b"), *data.draw(triples_of(name))]
+    if name == "pandas":
+        source = pd.DataFrame(triples, columns=HEADER)
+    elif name == "openke":
+        source, *_ = (write(*file) for file in openke(triples).items())
+    elif name.startswith("graph."):
+        source = write(name, WRITERS[name]([map(escaped, row) for row in triples]))
+    else:
+        source = write(name, WRITERS[name](triples))
+    assert read(source) == triples
+
+
+def test_json_numbers_keep_their_spelling(write):
+    content = '{"Subject": 1e3, "object": 1.0, "predicate": true, "more": {"a": []}}\n\n'
+    assert read(write("t.jsonl", content)) == [("1e3", "true", "1.0")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"head": "a", "relation": "r"}', "the tail is empty"),
+        ('{"head": null, "relation": "r", "tail": "b"}', "the head is empty"),
+        ('{"head": ["a"], "relation": "r", "tail": "b"}', "a label is a JSON object or array"),
+        ('{"head": "\\ud800", "relation": "r", "tail": "b"}', ".*surrogates"),
+        ('{"head": "a", ', "not JSON Lines"),
+        ('["a", "r", "b"]', "not a JSON object"),
+        ("[" * 100_000, "the JSON is nested too deeply"),
+    ],
+    ids=range(7),
+)
+def test_bad_json(line, message, write, load):
+    path = write("t.jsonl", WRITERS["lines.jsonl"](made_up(2)) + line.encode())
+    with pytest.raises(InputError, match=rf"t\.jsonl, line 3: {message}"):
+        read(path)
+    assert load(train=path, bad_rows="skip").count("train") == 2
+
+
+def test_a_json_document_is_not_json_lines(write):
+    with pytest.raises(InputError, match="line 1: an array of records"):
+        read(write("t.json", '[{"head": "a", "relation": "r", "tail": "b"}]'))
+
+
+def test_typed_columns_become_text(write, load):
+    frame = pd.DataFrame(
+        {"source": [25, 2**62, 3], "type": pd.Categorical([*"rrr"]), "target": [7.0, 0.5, None]},
+        index=[5, 9, 2],
+    )
+    for source in (frame, write("t.parquet", frame.to_parquet())):
+        with pytest.raises(InputError, match="row 3: the tail is empty"):
+            read(source)
+        graph = load(train=source, bad_rows="skip")
+        assert sorted(stored(graph)) == [("25", "r", "7"), (str(2**62), "r", "0.5")]
+
+
+def test_parquet_faults(write, load, tiny_limits):
+    tiny_limits()
+    content = parquet([*made_up(200), ("a", None, "b")], row_group_size=30)
+    with pytest.raises(InputError, match=r"t\.parquet, row 201: the relation is empty"):
+        load(train=write("t.parquet", content))
+    with pytest.raises(InputError, match=r"t\.parquet: the file is cut off"):
+        read(write("t.parquet", content[:-9]))
+    with pytest.raises(InputError, match="the column 'tail' holds list"):
+        read(write("t.parquet", parquet([("a", "r", ["b"])])))
+
+
+def test_dataframes_without_known_names():
+    assert read(pd.DataFrame([("a", "r", 1), (2, "r", "b")])) == [("a", "r", "1"), ("2", "r", "b")]
+    assert read(pd.DataFrame([("tail", "head", "relation"), ("b", "a", "r")])) == [("a", "r", "b")]
+    frame = pd.DataFrame({"gene": ["g"], "drug": ["d"], "how": ["r"]})
+    with pytest.raises(InputError, match="no known convention"):
+        read(frame)
+    columns = {"head": "drug", "relation": 2, "tail": "gene"}
+    assert read(dd.from_pandas(frame), columns=columns) == [("d", "r", "g")]
+
+
+def test_workbook_cells(write):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [["My edges"], [], [None, *HEADER], [None, 7, "on", datetime.date(2020, 9, 2)]]:
+        book.active.append(row)
+    book.active.append([None, 7, 2.5, 1e3])
+    book.active["B4"].number_format = "000"
+    book.save(file)
+    assert read(write("t.xlsx", file.getvalue())) == [
+        ("007", "on", "2020-09-02"),
+        ("7", "2.5", "1000"),
+    ]
+    book.active.append([None, "a", "r", "#N/A"])
+    book.save(file := io.BytesIO())
+    with pytest.raises(InputError, match="row 6: the tail is empty"):
+        read(write("t.xlsx", file.getvalue()))
+
+
+def test_workbook_sheets(write, load):
+    first, second = [HEADER, ("a", "r", "b")], [HEADER, ("c", "r", "d")]
+    assert read(write("t.xlsx", xlsx(notes=[["Read me"]], edges=first))) == first[1:]
+    graph = load(train=write("t.xlsx", xlsx(more=second[1:], edges=first)))
+    assert "only the sheet 'edges' was read" in warnings(graph)[0]
+    path = write("t.xlsx", xlsx(one=first, two=second))
+    with pytest.raises(InputError, match=r"sheet 'one' or 'two'; set data\.sheet"):
+        read(path)
+    assert read(path, sheet="two") == second[1:]
+    with pytest.raises(InputError, match="its sheets are 'one', 'two'"):
+        read(path, sheet="three")
+
+
+@pytest.fixture
+def folder(write):
+    for name, content in openke([("a", "r", "New York"), ("c", "q", "a")]).items():
+        path = write(f"kg/{name}", content)
+    return Path(path).parent
+
+
+def test_an_openke_folder_brings_its_splits(folder, load):
+    (folder / "test2id.txt").write_text("1\n2\t1\t0\n")
+    graph = load(train=folder)
+    assert sorted(stored(graph)) == [("a", "r", "New York"), ("c", "q", "a")]
+    assert graph.splits == ("train", "test")
+    assert stored(graph, "test") == [("c", "r", "New York")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("train2id.txt", "3\n0 1 0\n", "train2id.txt, line 1: states 3 triples"),
+        ("train2id.txt", "1\n0 9 0\n", "line 2: the tail's id 9 is not in entity2id.txt"),
+        ("entity2id.txt", "2\na\t0\nb\t0\n", "the id 0 is given to more than one label"),
+        ("relation2id.txt", "2\nr\t0\nq\n", "relation2id.txt, line 3: not a label and its id"),
+    ],
+)
+def test_openke_faults(name, content, message, folder, load):
+    (folder / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        load(train=folder)

@@ -1,0 +1,295 @@
+"""Text tables: labels, dialects, headers, and rows that are wrong."""
+
+import gzip
+import itertools
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+
+from dtransx.errors import InputError
+from dtransx.triples.describe import describe, warnings
+from dtransx.triples.text import MAX_LINE
+from tests.triples.support import COMPRESSORS, HEADER, made_up, quoted, read, stored, tsv
+
+TWO = [("a", "r", "b"), ("c", "q", "d")]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("nan", "r", "NA"), ("null", "r", "None"), ("N/A", "r", "NaN")],
+        [("007", "r", "7"), ("1e3", "r", "1000"), ("1.0", "r", "1")],
+        [('"Big', "r", "x"), ("y", "r", 'z"'), ('"q"', "r", "'s'")],
+        [("a", "r", "A"), ("a  b", "r", "a b"), ("\xa0a", "r", "a\u3000")],
+        [("head", "r", "x"), ("#tag", "r", "#"), ("h", "r", "t")],
+        [("node1", "r", "node2"), ("e1", "r", "e2"), ("source", "r", "target")],
+        [("a,b,c", "r", "d;e;f"), ("<x>", "r", "<y>"), ("[1]", "r", "{}")],
+    ],
+)
+def test_labels_stay_exact(rows, write, load):
+    graph = load(train=write("t.txt", tsv(rows)))
+    assert sorted(stored(graph)) == sorted(rows)
+    assert len(graph.entities) == 6
+
+
+def test_any_script_under_the_c_locale(write):
+    path = write("t.tsv", "北京 市\t位于\tSão Paulo\n")
+    script = (
+        "import sys; from dtransx.triples.reading import read_labels\n"
+        "print(ascii(next(read_labels(sys.argv[1])).to_pylist()), 'dask' in sys.modules)"
+    )
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    output = subprocess.check_output([sys.executable, "-c", script, path], env=environment)
+    expected = [{"head": "北京 市", "relation": "位于", "tail": "São Paulo"}]
+    assert output.decode().strip() == f"{expected!a} False"
+
+
+def test_repeats_count_once_and_loops_stay(write, load):
+    graph = load(train=write("t.tsv", "a\tr\tb\n" * 3 + "a\tr\ta\n"))
+    assert sorted(stored(graph)) == [("a", "r", "a"), ("a", "r", "b")]
+    assert graph.summary["files"][0]["rows"] == 4
+    assert warnings(graph) == ["train: 2 repeated rows counted once"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.txt", "a r b\nc q d"),
+        ("t.txt", "  a   r b  \n\nc q  d\n"),
+        ("t.txt", "a, r, b\nc, q, d\n"),
+        ("t.txt", "a | r | b\nc | q | d\n"),
+        ("t.csv", "a;r;b\r\n;;\r\nc;q;d\r\n"),
+        ("t.csv", '"a";"r";"b"\n"c" ; "q" ;"d"\n'),
+        ("t.csv", "sep=;\na;r;b\nc;q;d\n"),
+        ("t.csv", '"a"\t"r"\t"b"\nc\tq\td\n'),
+        ("t.tsv", "a,r,b\nc,q,d\n"),
+        ("t.tsv", "a\tr\tb\t\rc\tq\td\t\r\x1a"),
+        ("t.tsv", "\ufeffa\tr\tb\n\ufeffc \t q\td\n"),
+        ("t.tsv", "# made today\n#v2\n\na\tr\tb\n \n# x\ty\tz\nc\tq\td\n"),
+        ("t.txt", "# from Freebase to text\n# head tail relation\na b r\nc d q\n"),
+        ("t.tsv", "#tail\thead\trelation\nb\ta\tr\nd\tc\tq\n"),
+        ("t.tsv", '"head"\t"relation"\t"tail"\n"a"\t"r"\t"b"\n"c"\t"q"\t"d"\n'),
+        ("t.csv", '# it\'s "odd,"\n#,"\nhead,relation,tail\na,r,b\nc,q,d\n'),
+        ("t.csv", "Edges,,\nMade by me,2024,\n,,\nHead,Relation,Tail\na,r,b\nc,q,d\n"),
+        ("t.csv", "From Paris to Rome\nhead,relation,tail\na,r,b\nhead,relation,tail\nc,q,d\n"),
+        ("t.csv", ",head,relation,tail\n0,a,r,b\n1,c,q,d\n"),
+        ("no-extension", '["a","r","b"]\n["c","q","d"]\n'),
+    ],
+)
+def test_dialects(name, content, write):
+    assert read(write(name, content)) == TWO
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "HEAD,Relation,tail,x",
+        "subject,predicate,object,label",
+        "?s,?p,?o",
+        "source,metaedge,target,type",
+        "Source,Type,Target,Weight",
+        "from,rel,to,since",
+        "source,relation,tail,x",
+        "head_id,relation_id,tail_id,head_name",
+        "node1,label,node2,id",
+        ":START_ID(Person),:TYPE,:END_ID(Person),role",
+        "~from,~label,~to,~id",
+        "x_index,relation,y_index,display_relation,x_id,y_id,x_name,y_name",
+    ],
+)
+def test_headers_in_any_order(header, write):
+    names = header.split(",")
+    rows = [names, *([*row, *["0"] * (len(names) - 3)] for row in TWO)]
+    for shift in range(len(names)):
+        assert read(write("t.csv", quoted(row[shift:] + row[:shift] for row in rows))) == TWO
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_each_column_order_declared(order, write):
+    columns = {role: order.index(index) for index, role in enumerate(HEADER)}
+    assert read(write("t.tsv", tsv([row[i] for i in order] for row in TWO)), columns=columns) == TWO
+
+
+def test_csv_quotes(write):
+    content = '"Paris, TX",in,US\n"say ""hi""",in,5" disk\n"two\r\n\n# lines",in,"# x"\n'
+    assert read(write("t.csv", content)) == [
+        ("Paris, TX", "in", "US"),
+        ('say "hi"', "in", '5" disk'),
+        ("two\r\n\n# lines", "in", "# x"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends(encoding, end, write):
+    text = end.join(["head;relation;tail", "São Paulo;coûte;5 €", ""])
+    assert read(write("t.csv", text.encode(encoding))) == [("São Paulo", "coûte", "5 €")]
+
+
+def test_a_guessed_encoding_is_reported_and_can_be_set(write, load):
+    path = write("t.tsv", "a\tr\tb\nМосква\tr\tb\n".encode("cp1251"))
+    assert "line 2 is not UTF-8" in warnings(load(train=path))[0]
+    assert read(path, encoding="cp1251")[1][0] == "Москва"
+
+
+@pytest.mark.parametrize(
+    ("content", "setting", "answer"),
+    [
+        ("a\tb\nc\td\n", "data.relation", {"relation": "r"}),
+        ("from,to\na,b\nc,d\n", "data.relation", {"relation": "r"}),
+        ("source,weight,target\na,1,b\nc,2,d\n", "data.columns", {"relation": "r"}),
+        ("head\topposite\ttail\na\tr\tb\n", "data.header", {"header": False}),
+        ("drug\trelation\tgene\na\tr\tb\nc\tr\td\n", "data.header", {"header": True}),
+        ("x\ty\tz\nhead\trelation\ttail\na\tr\tb\nc\tr\td\n", "data.header", {"header": True}),
+        ("node1 edge node2\nnode2 edge node3\n", "data.header", {"header": False}),
+        ("a,1;r;b,1\nc,1;r;d,1\n", "data.delimiter", {"delimiter": "semicolon"}),
+        ("a r b 1\nc r d 2\n", "data.columns", {"columns": {"head": 0, "relation": 1, "tail": 2}}),
+        (
+            "source,target,from,to,relation\na,b,1,2,r\nc,d,1,2,r\n",
+            "data.columns",
+            {"columns": {"head": "Source", "relation": 4, "tail": "target"}},
+        ),
+    ],
+)
+def test_ambiguity_shows_rows_and_names_the_setting(content, setting, answer, write, load):
+    path = write("t.txt", content)
+    with pytest.raises(InputError, match=rf"(?s)t\.txt: .*{setting}.*first rows:\n  1: "):
+        load(train=path)
+    assert load(train=path, **answer).count("train") == 2
+
+
+def test_an_unknown_header_is_never_trained_in_silence(write, load):
+    with pytest.raises(InputError, match="may be a header"):
+        read(write("n.csv", "drug,kind,gene\n" + "".join(f"{n},r,{n + 1}\n" for n in range(9))))
+    graph = load(train=write("w.csv", quoted([("drug", "kind", "gene"), *made_up(30)])))
+    assert "if it is a header, set data.header: true" in warnings(graph)[0]
+
+
+def test_columns_that_seem_swapped_are_reported(write, load):
+    rows = [(head, tail, relation) for head, relation, tail in made_up(100, entities=500)]
+    assert "{head: 0, relation: 2, tail: 1}" in warnings(load(train=write("t.tsv", tsv(rows))))[0]
+
+
+def test_neo4j_id_spaces_are_reported(write, load):
+    path = write("t.csv", ":START_ID(Actor),:END_ID(Movie),:TYPE\n1,1,ACTED_IN\n")
+    assert "id spaces" in warnings(load(train=path))[0]
+    assert not warnings(load(train={"path": path, "prefix": {"head": "actor:"}}))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"columns": {"head": "haed", "relation": 1, "tail": 2}}, "did you mean 'head'"),
+        ({"columns": {"head": 0, "relation": 1, "tail": 3}}, "columns are 0 to 2"),
+        ({"columns": {"head": 0, "relation": 1, "tail": "head"}}, "one column two roles"),
+        ({"columns": {"head": 0, "tail": 2}}, "there is no relation"),
+        ({"relation": "r"}, "holds relations"),
+    ],
+)
+def test_settings_that_do_not_fit(settings, message, write, load):
+    with pytest.raises(InputError, match=message):
+        load(train=write("t.tsv", tsv([HEADER, *TWO])), **settings)
+
+
+def test_comments_can_be_decided(write, load):
+    path = write("t.tsv", "#a\tr\tb\n# c\tr\td\ne\tr\tf\n")
+    assert [row[0] for row in read(path)] == ["#a", "e"]
+    assert [row[0] for row in read(path, comments=True)] == ["e"]
+    assert [row[0] for row in read(path, comments=False)] == ["#a", "# c", "e"]
+    told = "\n".join(warnings(load(train=path)))
+    assert "1 commented out (first on line 2)" in told
+    assert "line 1 begins with #" in told
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "reason", "message"),
+    [
+        ("t.tsv", b"x\ty", "malformed", "expected 3 fields, found 2"),
+        ("t.tsv", b"w\tx\ty\tz", "malformed", "expected 3 fields, found 4"),
+        ("t.tsv", b"x y z", "malformed", "expected 3 fields, found 1"),
+        ("t.tsv", b"x\t \tz", "incomplete", "the relation is empty"),
+        ("t.tsv", b"x\ty\t\x81", "malformed", "not UTF-8 or Windows-1252"),
+        ("t.csv", b'"x,y,z', "malformed", "a quote is never closed"),
+        ("t.csv", b'"x" y,r,z', "malformed", "a quote is not closed"),
+    ],
+)
+@pytest.mark.parametrize("line", [1, 250])
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_bad_row(name, bad, reason, message, line, packed, write, load, tiny_limits):
+    tiny_limits()
+    triples = made_up(260)
+    lines = (tsv if name == "t.tsv" else quoted)(triples).splitlines()
+    lines.insert(line - 1, bad)
+    content = b"\r\n".join(lines)
+    path = write(name, gzip.compress(content) if packed else content)
+    with pytest.raises(InputError, match=f"{name}, line {line}: {message}"):
+        load(train=path)
+    graph = load(train=path, bad_rows="skip")
+    assert graph.count("train") == 260
+    [file] = graph.summary["files"]
+    assert (file["rows"], file["skipped"]) == (261, {reason: 1})
+    assert f"1 {reason} (first on line {line})" in warnings(graph)[0]
+
+
+def test_stray_quotes_hide_no_rows(write, load):
+    path = write("t.csv", 'a,r,b\n"c,r,d\ne,r,f\ng,r,h"\n')
+    assert sorted(row[0] for row in stored(load(train=path, bad_rows="skip"))) == ["a", "e", "g"]
+
+
+def test_mixed_encodings_are_refused_however_far_apart(write, load, tiny_limits):
+    tiny_limits()
+    path = write("t.tsv", "é\tr\tb\n".encode() + tsv(made_up(300)) + "é\tr\tc\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"line 302: not UTF-8, though line 1 is"):
+        load(train=path)
+    assert load(train=path, encoding="utf-8", bad_rows="skip").count("train") == 301
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_compression_whole_joined_and_cut_off(suffix, write):
+    triples = made_up(3000, entities=9999)
+    packed = COMPRESSORS[suffix](tsv(triples))
+    assert read(write("unnamed", packed + packed)) == triples + triples
+    for size in (12, len(packed) // 2, len(packed) - 1):
+        with pytest.raises(InputError, match=rf"t\.{suffix}: the file is cut off or damaged"):
+            read(write(f"t.{suffix}", packed[:size]))
+
+
+def test_an_endless_line_is_refused_in_bounded_memory(write):
+    path = write("t.gz", gzip.compress(b"a\tr\tb\n") + gzip.compress(b"x" * MAX_LINE) * 200)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"t\.gz, line 2: the line is longer than the limit"):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 5 * MAX_LINE
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b"\n \n# nothing\n", "empty"),
+        (b"head,relation,tail\n", "empty"),
+        (b"\x00\x01\x02\x00\x00\x00binary", "not text"),
+        (b"<!DOCTYPE html>\n<html>", "this is a web page"),
+        (b'<?xml version="1.0"?>\n<rdf:RDF>', "this is XML"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "this is a Git LFS pointer"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "this is an old"),
+        (b"PK\x03\x04 and no more", "the file is cut off"),
+    ],
+)
+def test_files_without_triples(content, message, write, load):
+    with pytest.raises(InputError, match=rf"t\.txt: {message}"):
+        load(train=write("t.txt", content))
+
+
+def test_describe_escapes_control_characters(write, load):
+    lines = describe(load(train=write("t.tsv", "\x1b[31mred\tr\tb\n")))
+    assert any(r"\x1b[31mred | r | b" in line for line in lines)
+    assert all(line.isprintable() for line in lines)
