@@ -57,7 +57,7 @@ def softplus(x: Real) -> Real:
 def cos_sin(angle: Real) -> tuple[Real, Real]:
     """By the series of the half angle, which vectorises where the C library's functions do not."""
     turns = angle * F(0.5 / math.pi)
-    x = (turns - F(math.floor(turns + F(0.5)))) * F(math.pi)
+    x = (turns - F(np.int32(turns + (F(0.5) if turns > ZERO else F(-0.5))))) * F(math.pi)
     v = x * x
     odd = F(1 / 120) + v * (F(-1 / 5040) + v * (F(1 / 362880) + v * F(-1 / 39916800)))
     even = F(-1 / 720) + v * (F(1 / 40320) + v * (F(-1 / 3628800) + v * F(1 / 479001600)))

@@ -13,6 +13,8 @@ from dtransx.models.metrics import Metric
 # The end of the triple that a query asks for.
 TAIL, HEAD = 0, 1
 
+_RESERVED = ("entity_", "relation_", "inverse_")  # for optimizers' state and inverse relations
+
 Start = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 
@@ -53,6 +55,14 @@ class Table:
     constraint: Callable[..., None] | None = None
     parts: int = 1
 
+    def __post_init__(self) -> None:
+        if not (self.name.isidentifier() and self.name.isascii()):
+            raise ValueError(f"a table's name should be one word, not {self.name!r}")
+        if not (isinstance(self.shape, tuple) and self.shape and min(self.shape) > 0):
+            raise ValueError(f"a table's shape should be a tuple such as (dim,), not {self.shape}")
+        if self.parts:
+            split(self.shape[-1], self.parts)
+
     @property
     def size(self) -> int:
         return prod(self.shape)
@@ -78,6 +88,15 @@ class Model:
     query_backward: Callable[..., None]
     project: Callable[..., None] | None = None
     project_backward: Callable[..., None] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.relations, tuple | list) and self.relations):
+            raise ValueError("relations should be a tuple of one table or more")
+        names = [table.name for table in (self.entities, *self.relations)]
+        if len(set(names)) < len(names) or any(name.startswith(_RESERVED) for name in names):
+            raise ValueError(f"tables need different names that start with none of {_RESERVED}")
+        if (self.project is None) != (self.project_backward is None):
+            raise ValueError("project and project_backward come together")
 
     @property
     def dim(self) -> int:

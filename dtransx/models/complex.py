@@ -6,7 +6,7 @@ A vector holds its real parts, and then its imaginary parts.
 from typing import Any
 
 from dtransx.lanes.form import Real, Vector, lanes, portable
-from dtransx.models.base import Model, Table, normal, sign, split
+from dtransx.models.base import Model, Table, normal, sign
 from dtransx.models.metrics import DOT
 
 RECIPES: dict[str, Any] = {"softmax": {}}
@@ -42,7 +42,6 @@ def query_backward(
 
 
 def model(dim: int) -> Model:
-    split(dim, 2)
     entities, relations = (
         Table(name, (dim,), normal(1e-3), parts=2) for name in ("entities", "relations")
     )

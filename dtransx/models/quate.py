@@ -8,7 +8,7 @@ from typing import Any
 
 from dtransx.lanes.arithmetic import F
 from dtransx.lanes.form import ONE, Real, Vector, lanes, portable
-from dtransx.models.base import Model, Table, normal, sign, split
+from dtransx.models.base import Model, Table, normal, sign
 from dtransx.models.metrics import DOT
 
 RECIPES: dict[str, Any] = {"softmax": {}}
@@ -81,7 +81,6 @@ def query_backward(
 
 
 def model(dim: int) -> Model:
-    split(dim, 4)
     entities = Table("entities", (dim,), normal(1e-3), parts=4)
     relations = Table("relations", (dim,), normal(1), parts=0)
     return Model(entities, (relations,), DOT, query, query_backward)

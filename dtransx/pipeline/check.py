@@ -10,6 +10,7 @@ from dtransx.cluster.capacity import Capacity
 from dtransx.config.settings import Settings
 from dtransx.config.stated import PIECES, Config
 from dtransx.configurator.plan import Layout
+from dtransx.errors import InputError
 from dtransx.pipeline.request import Request
 from dtransx.recipes.recipe import Recipe
 from dtransx.store.folder import Folder
@@ -39,6 +40,8 @@ def check(config: Config, overrides: Sequence[str] = ()) -> list[str]:
     """Reads the data in this process, into a temporary folder."""
     request = Request.of(config, overrides)
     settings = request.settings
+    if findings := request.try_user_pieces():
+        raise InputError(findings[0])
     if settings.training.start_from:
         Origin.open(settings.training.start_from, request.recipe)
     with ExitStack() as stack:

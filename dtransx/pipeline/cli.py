@@ -1,6 +1,7 @@
 """The command line. It imports the rest only once a command runs, so ``--help`` is quick."""
 
 import json
+import logging
 import signal
 import sys
 from pathlib import Path
@@ -47,8 +48,15 @@ def check(config: Config, overrides: Overrides = None) -> None:
     print("\n".join(describe(config, overrides or ())))
 
 
+def _interrupt(*_: object) -> None:
+    """Unwind, which stops the cluster. Dask would log each abandoned wait with a traceback."""
+    logging.disable()
+    raise KeyboardInterrupt
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the cluster on the way out
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels in any script, in any locale
     try:

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 from dtransx.cluster.capacity import Capacity
 from dtransx.config.settings import Settings
-from dtransx.config.stated import Config, flatten, stated
+from dtransx.config.stated import PIECES, Config, flatten, stated
 from dtransx.configurator.plan import resolve
 from dtransx.recipes.defaults import complete
 from dtransx.recipes.recipe import Recipe
+from dtransx.recipes.user_files import pointing_into
+from dtransx.routines.gradient_check import GradientError, check_gradients
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.triples.prepare import prepare
@@ -33,6 +35,21 @@ class Request:
     @property
     def recipe(self) -> Recipe:
         return Recipe.of(self.settings, self.sources)
+
+    def try_user_pieces(self) -> list[str]:
+        """Run the user's own pieces uncompiled, where a wrong index is an error and not a crash.
+
+        Returns what the gradient check found.
+        """
+        found = []
+        for kind in PIECES:
+            if (name := getattr(self.settings, kind).name) in self.sources:
+                try:
+                    with pointing_into(name):
+                        check_gradients(getattr(self.recipe.built.pieces, kind))
+                except GradientError as error:
+                    found.append(f"{name}: {error}")
+        return found
 
     def read(self, folder: Folder, client: "Client | None") -> StoredGraph:
         training = self.settings.training

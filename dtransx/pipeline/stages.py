@@ -135,8 +135,10 @@ def run(
     folder = RunFolder.at(request.settings.output)
     _refuse_own_origin(request.settings, folder)
     with folder.claim(), Monitor() as monitor:
+        for finding in request.try_user_pieces():
+            monitor.warn(finding)
         before = None if overwrite else folder.manifest()
-        inputs = fingerprint(request.settings.data, before and before.inputs)
+        inputs = fingerprint(request.settings.data, before.inputs if before else None)
         manifest = Manifest(sources=request.sources)
         if before:
             settings = continued(before, request.settings, request.sources, request.keys, inputs)

@@ -14,9 +14,11 @@ from dtransx.errors import InputError
 from dtransx.models.base import Model
 from dtransx.recipes import catalog
 from dtransx.recipes.user_files import digest, pointing_into
+from dtransx.routines.per_sample import per_sample_routine
 from dtransx.routines.pieces import Loss, Optimizer, Pieces, Regularizer
 from dtransx.routines.rows import Row, rows_of
 from dtransx.routines.scoring import Scorer
+from dtransx.routines.shared import SharedRoutine
 
 _SECTIONS = {"model": ModelSettings, "optimizer": OptimizerSettings}
 _TYPES = {"model": Model, "loss": Loss, "optimizer": Optimizer, "regularizer": Regularizer}
@@ -106,9 +108,6 @@ class Built:
 
     @cached_property
     def routine(self) -> Any:
-        from dtransx.routines.per_sample import per_sample_routine
-        from dtransx.routines.shared import SharedRoutine
-
         return SharedRoutine(self.pieces) if self.shared else per_sample_routine(self.pieces)
 
 

@@ -8,7 +8,7 @@ from dtransx.lanes.cache import kernel, routine
 from dtransx.lanes.form import portable
 from dtransx.lanes.streams import Bits, below, bits, fraction
 from dtransx.models.base import HEAD, TAIL
-from dtransx.sampling.rejection import DRAW, Known, Pool, contains, draw_unknown, member
+from dtransx.sampling.rejection import DRAW, Id, Known, Pool, contains, draw_unknown, member
 
 # A sample is a row of integers: the entity that a query starts from, the relation, the side that
 # it asks for and the true answer. Negatives of its own may follow.
@@ -30,7 +30,7 @@ def shuffled(count: int, source: Bits) -> np.ndarray:
 
 
 @portable
-def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: int) -> None:
+def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: Id) -> None:
     swap = (tail - head) * side  # the side is random, so a branch on it would mispredict
     sample[GIVEN] = head + swap
     sample[RELATION] = relation
@@ -39,14 +39,16 @@ def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: int) -> 
 
 
 @portable
-def _triple(sample: np.ndarray, answer: int) -> tuple[int, int, int]:
+def _triple(sample: np.ndarray, answer: int) -> tuple[Id, Id, Id]:
     given = np.int64(sample[GIVEN])
     swap = (answer - given) * sample[SIDE]
     return given + swap, np.int64(sample[RELATION]), answer - swap
 
 
 @portable
-def reject(sample: np.ndarray, at: int, known: Known, pool: Pool, source: Bits, number: int) -> None:
+def reject(
+    sample: np.ndarray, at: int, known: Known, pool: Pool, source: Bits, number: int
+) -> None:
     """Draw the negative ``sample[at]`` again if it makes a known triple."""
     head, relation, tail = _triple(sample, sample[at])
     if contains(known, head, relation, tail):
@@ -119,4 +121,5 @@ def shared_batches(
             batches.append(((at + 0.5) / count, chosen, pool))
     batches.sort(key=lambda batch: batch[0])
     for at, (_, chosen, pool) in enumerate(batches):
-        yield *_batch(triples, chosen, pool, sizes[1], sources[1], at), at / len(batches)
+        samples, others = _batch(triples, chosen, pool, sizes[1], sources[1], at)
+        yield samples, others, at / len(batches)

@@ -120,7 +120,8 @@ class RunFolder:
         is_new = not path.exists()
         if self.manifest() is None and (taken := set(self.folder.names()) & {CONFIG, *RESULTS}):
             raise InputError(
-                f"output: {path} has a {min(taken)} that dtransx did not write; choose another folder"
+                f"output: {path} has a {min(taken)} that dtransx did not write; "
+                "choose another folder"
             )
         try:
             path.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """The margin ranking loss.  sum_k w_k max(0, margin - positive + s_k)"""
 
-from dtransx.config.settings import Amount
+from dtransx.config.numbers import Amount
 from dtransx.lanes.form import ZERO, Real, Vector, lane_sum, lanes
 from dtransx.routines.pieces import Constants, Loss
 

@@ -2,7 +2,7 @@
 
 import math
 
-from dtransx.config.settings import Epsilon
+from dtransx.config.numbers import Epsilon
 from dtransx.lanes.form import Real, Vector, lanes
 from dtransx.routines.pieces import Constants, Moment, Optimizer
 

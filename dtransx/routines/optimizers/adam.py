@@ -1,8 +1,8 @@
-"""Adam (Kingma and Ba 2015). Rows step unequally often, so each corrects its bias by its own count."""
+"""Adam (Kingma and Ba 2015). Each row corrects its bias by its own count of steps."""
 
 import math
 
-from dtransx.config.settings import Decay, Epsilon
+from dtransx.config.numbers import Decay, Epsilon
 from dtransx.lanes.arithmetic import exp
 from dtransx.lanes.form import ONE, Real, Vector, lanes
 from dtransx.routines.pieces import Constants, Moment, Optimizer

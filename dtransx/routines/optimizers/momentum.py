@@ -1,6 +1,6 @@
 """SGD along a moving average of each row's gradients."""
 
-from dtransx.config.settings import Decay
+from dtransx.config.numbers import Decay
 from dtransx.lanes.form import ONE, Real, Vector, lanes
 from dtransx.routines.pieces import Constants, Moment, Optimizer
 

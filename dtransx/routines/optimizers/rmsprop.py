@@ -2,7 +2,7 @@
 
 import math
 
-from dtransx.config.settings import Decay, Epsilon
+from dtransx.config.numbers import Decay, Epsilon
 from dtransx.lanes.form import ONE, Real, Vector, lanes
 from dtransx.routines.pieces import Constants, Moment, Optimizer
 

@@ -1,6 +1,6 @@
 """weight * sum x^2"""
 
-from dtransx.config.settings import Amount
+from dtransx.config.numbers import Amount
 from dtransx.lanes.arithmetic import TWO, add_scaled, dot
 from dtransx.lanes.form import Real, Vector
 from dtransx.routines.pieces import Regularizer

@@ -2,7 +2,7 @@
 
 import math
 
-from dtransx.config.settings import Amount
+from dtransx.config.numbers import Amount
 from dtransx.lanes.arithmetic import F
 from dtransx.lanes.form import ZERO, Real, Vector, lane_sum, lanes
 from dtransx.routines.pieces import Regularizer

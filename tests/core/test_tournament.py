@@ -1,0 +1,198 @@
+"""What the nodes and threads of a real job are given to train, and how their rows are merged."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from dtransx.cluster.capacity import Capacity
+from dtransx.configurator import shares as shares_module
+from dtransx.configurator.plan import Layout
+from dtransx.configurator.split import group_of, grouped_triples, split
+from dtransx.custom import HEAD, TAIL
+from dtransx.merger.rule import Touched, merge_replicas, merge_touched
+from dtransx.pipeline.request import Request
+from dtransx.routines.parts import Rows
+from dtransx.routines.team import Team
+from dtransx.sampling.corruption import FAILED
+from dtransx.store.folder import Folder
+from dtransx.trainer.bucket import Bucket, meeting_triples
+from dtransx.trainer.job import Job
+from dtransx.trainer.threads import Seat
+from dtransx.trainer.tournament import meetings_of
+from tests import naive
+from tests.support import DIM, tiny_config, write_triples
+
+UNEQUAL = [{"nodes": 3, "power": 3}, {"nodes": 1, "power": 1}, {"nodes": 2, "power": 4}]
+
+
+@pytest.fixture
+def configure(client, tmp_path_factory):
+    def configure(**sections):
+        folder, request = (
+            Folder(str(tmp_path_factory.mktemp("job"))),
+            Request.of(tiny_config(**sections), ()),
+        )
+        graph = request.read(folder / "graph", None)
+        settings = request.resolved(Capacity(1, 1, 1), graph)
+        layout = Layout.of(settings, len(graph.entities))
+        shares = split(client, graph, layout, 0, folder / "shares")
+        triples = np.vstack([graph.read("train", part) for part in range(graph.parts("train"))])
+        return Job.of(settings, request.recipe, graph, layout, shares), graph, triples
+
+    return configure
+
+
+def counted(triples):
+    return Counter(map(tuple, np.asarray(triples).tolist()))
+
+
+def test_shares_follow_power():
+    triples = np.random.default_rng(0).integers(0, 1000, (40_000, 3), np.int32)
+    groups = group_of(triples, [3, 1, 4], seed=0)
+    np.testing.assert_allclose(np.bincount(groups) / len(triples), [3 / 8, 1 / 8, 1 / 2], atol=0.01)
+    assert (group_of(triples[::-1], [3, 1, 4], seed=0) == groups[::-1]).all()
+    assert (group_of(triples, [3, 1, 4], seed=1) != groups).mean() > 0.5
+
+
+def test_each_triple_is_trained_once_per_epoch_and_no_two_nodes_share_a_block(configure):
+    job, graph, _ = configure(groups=UNEQUAL)
+    frame = grouped_triples(graph, job.layout.powers, 0).compute(scheduler="synchronous")
+    for group in range(3):
+        for epoch in range(2):
+            trained = []
+            for step in meetings_of(job, group, epoch):
+                blocks = [block for meeting in step for block in meeting.blocks]
+                assert sorted(blocks) == list(range(job.layout.grid.count))
+                for meeting in step:
+                    trained.append(meeting_triples(job.weights.shares, meeting))
+                    assert set(trained[-1][:, ::2].ravel() // job.layout.grid.block_rows) <= set(
+                        meeting.blocks
+                    )
+            assert counted(np.vstack(trained)) == counted(frame[frame.group == group].iloc[:, :3])
+
+
+def test_buckets_do_not_depend_on_partitions_or_on_caching(configure, monkeypatch):
+    whole = configure(groups=UNEQUAL)[0]
+    meetings = meetings_of(whole, 0, 0)[1]
+    wanted = [meeting_triples(whole.weights.shares, meeting) for meeting in meetings]
+    monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 300)
+    monkeypatch.setattr(shares_module, "_KEPT_IN_MEMORY", 0)
+    shares = configure(groups=UNEQUAL)[0].weights.shares
+    assert len(shares.parts) > 5
+    for meeting, triples in zip(meetings, wanted, strict=True):
+        np.testing.assert_array_equal(meeting_triples(shares, meeting), triples)
+
+
+def record(job, meeting, threads, monkeypatch):
+    """Trains a bucket with a routine that only notes its calls."""
+    bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
+    built, calls = job.recipe.built, []
+
+    def routine(entities, relations, samples, *rest):
+        calls.append(list(samples) if built.shared else (rest[0].first, samples.copy()))
+        return 0.0
+
+    monkeypatch.setitem(built.__dict__, "routine", routine)
+    sizes = zip(built.rows.values(), (bucket.rows, len(bucket.relations)), strict=True)
+    rows = (Rows(np.zeros((n, row.size), "f4"), np.ones(n, "f4")) for row, n in sizes)
+    with Team(threads) as team:
+        Seat(job, bucket, *rows, team).train(job.rates(0), (0,))
+    return bucket, calls
+
+
+def as_triples(samples, column=3):
+    ends = samples[:, [0, 1, column]]
+    return np.where(samples[:, 2:3] == TAIL, ends, ends[:, ::-1])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_threads_train_each_triple_once_on_rows_of_their_own(configure, monkeypatch, threads):
+    job = configure(
+        groups=[{"nodes": 2}], optimizer={"schedule": "linear"}, negatives={"count": 4}
+    )[0]
+    bucket, calls = record(job, meetings_of(job, 0, 0)[0][1], threads, monkeypatch)
+    samples = np.vstack([own for _, own in calls])
+    assert counted(as_triples(samples)) == counted(bucket.triples)
+    for column in range(4, 8):
+        drawn = as_triples(samples[samples[:, column] != FAILED], column)
+        assert len(drawn) > 0.99 * len(samples)
+        assert not counted(drawn).keys() & counted(bucket.triples).keys()
+    steps = {rate for rate, _ in calls}  # the falling rate tells the steps apart
+    assert len(steps) == 2 * threads - 1
+    for step in steps:
+        rows = [
+            set(np.delete(own, [1, 2], axis=1).ravel()) - {FAILED}
+            for rate, own in calls
+            if rate == step
+        ]
+        assert sum(map(len, rows)) == len(set().union(*rows))
+
+
+def test_shared_batches_ask_both_sides_once_and_draw_from_the_answers_hand(configure, monkeypatch):
+    negatives = {"count": 30, "shared": True}
+    job = configure(
+        groups=[{"nodes": 2}], model={"name": "distmult", "dim": DIM}, negatives=negatives
+    )[0]
+    bucket, (batches,) = record(job, meetings_of(job, 0, 0)[0][0], 1, monkeypatch)
+    samples = np.vstack([batch for batch, _, _ in batches])
+    for side in (TAIL, HEAD):
+        assert counted(as_triples(samples[samples[:, 2] == side])) == counted(bucket.triples)
+    for batch, others, _ in batches:
+        assert len(set(bucket.pool_of_row[[*batch[:, 3], *others]])) == 1
+
+
+@pytest.mark.parametrize(("corrupt", "share"), [("uniform", 0.5), ("bernoulli", 0.8)])
+def test_bernoulli_replaces_the_head_of_a_one_to_many_relation(
+    configure, monkeypatch, tmp_path, corrupt, share
+):
+    four_tails_each = ",".join(f"h{n // 4} r t{n}" for n in range(4000))
+    data = {"train": write_triples(tmp_path / "t.tsv", four_tails_each)}
+    job = configure(data=data, negatives={"corrupt": corrupt})[0]
+    _, ((_, samples),) = record(job, meetings_of(job, 0, 0)[0][0], 1, monkeypatch)
+    assert np.mean(samples[:, 2] == HEAD) == pytest.approx(share, abs=0.03)
+    assert np.bincount(samples[:, 4] // 500) == pytest.approx([400] * 10, rel=0.2)
+
+
+@pytest.mark.parametrize("merge", [{"compensate": False}, {}, {"weights": "uniform"}])
+@pytest.mark.parametrize(("optimizer", "exponent"), [("sgd", 1), ("adagrad", 0.5)])
+def test_weights_are_shares_of_occurrences(configure, merge, optimizer, exponent):
+    job, _, triples = configure(groups=UNEQUAL, merge=merge, optimizer={"name": optimizer})
+    grid, groups = job.layout.grid, group_of(triples, job.layout.powers, 0)
+    own = [triples[groups == group] for group in range(3)]
+    entities = np.array([np.bincount(t[:, ::2].ravel(), minlength=grid.rows) for t in own], float)
+    relations = np.array([np.bincount(t[:, 1], minlength=len(job.head_shares)) for t in own], float)
+    if "weights" in merge:
+        entities[:], relations[:] = 1, 1
+    elif not merge:
+        entities += np.array([[len(t) / grid.rows] for t in own])
+    wanted, blocks = entities / entities.sum(axis=0), range(grid.count)
+    np.testing.assert_allclose(np.hstack([job.weights.of(b) for b in blocks]), wanted, 1e-6)
+    np.testing.assert_allclose(job.weights.of(None), relations / relations.sum(axis=0), 1e-6)
+    boosts = np.hstack([job.weights.boosts(1, block) for block in blocks])
+    np.testing.assert_allclose(boosts, 1 if "compensate" in merge else wanted[1] ** -exponent, 1e-5)
+
+
+def test_replicas_average_by_weight_add_their_accumulators_and_keep_normals_unit():
+    model = {"name": "transh", "dim": DIM, "bounded": False}
+    built, rng = (
+        naive.recipe(model=model, optimizer={"name": "adagrad"}).built,
+        np.random.default_rng(0),
+    )
+    start, *replicas = rng.random((4, 6, 4 * DIM), np.float32)
+    weights = rng.dirichlet(np.ones(3), 6).T.astype(np.float32, order="C")
+    wanted = np.einsum("gr,grd->rd", weights, replicas)
+    wanted[:, DIM : 2 * DIM] /= np.linalg.norm(wanted[:, DIM : 2 * DIM], axis=1, keepdims=True)
+    wanted[:, 2 * DIM :] = (start + sum(rows - start for rows in replicas))[:, 2 * DIM :]
+    before = [rows.copy() for rows in (start, *replicas)]
+    merged = merge_replicas(built, "relation", replicas, weights, start)
+    np.testing.assert_allclose(merged, wanted, atol=1e-6)
+    np.testing.assert_array_equal(before, [start, *replicas])
+
+
+def test_nodes_merge_the_relations_that_they_touched():
+    built = naive.recipe(model={"name": "distmult", "dim": 2}).built
+    start = np.float32([[1, 1], [2, 2], [3, 3]])
+    one = Touched(np.array([0, 1]), np.float32([[5, 5], [6, 10]]), np.array([7, 3]))
+    other = Touched(np.array([1]), np.float32([[2, 6]]), np.array([1]))
+    assert merge_touched(built, start, [one, other]).tolist() == [[5, 5], [5, 9], [3, 3]]

@@ -1,0 +1,157 @@
+"""The run folder: what may be repeated in it, what is refused, and what is never lost."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dtransx
+from dtransx import InputError
+from dtransx.store.run import RunFolder
+from tests.support import ARCHIPELAGO, DIM, bits, snapshot
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(
+    ("sections", "key"),
+    [
+        ({"model": {"name": "transe", "dim": 8}}, "model.dim is 8, but"),
+        ({"model": {"name": "transe"}}, "model.dim is 100, but"),
+        ({"model": {"name": "transh", "dim": DIM}}, "model.name"),
+        ({"training": {"epochs": 2}}, "training.epochs"),
+        ({"training": {}}, "training.epochs"),
+        ({"training": {"epochs": 3, "seed": 4}}, "training.seed"),
+        ({"groups": 2}, "groups"),
+        ({"groups": [{"nodes": 2, "threads": 1}]}, "groups.0.nodes"),
+        ({"merge": {"compensate": False}}, "merge.compensate"),
+        ({"data": {"train": ARCHIPELAGO["train"]}}, "valid.tsv"),
+    ],
+)
+def test_a_change_to_the_result_is_refused_by_name(train, output, sections, key):
+    train(output=output)
+    before = snapshot(output)
+    with pytest.raises(InputError, match="--overwrite") as refusal:
+        train(output=output, **sections)
+    assert key in str(refusal.value)
+    assert snapshot(output) == before
+
+
+def test_a_falling_rate_cannot_be_extended(train, output):
+    train(output=output, optimizer={"schedule": "linear"})
+    with pytest.raises(InputError, match=r"training\.epochs.*falls to 0"):
+        train(output=output, optimizer={"schedule": "linear"}, training={"epochs": 9})
+
+
+def test_a_changed_input_is_refused_and_a_moved_one_is_not(train, output, tmp_path):
+    first = Path(shutil.copy(ARCHIPELAGO["train"], tmp_path / "first.tsv"))
+    wanted = bits(train(data={"train": first}, output=output))
+    moved = first.rename(tmp_path / "moved.tsv")
+    assert bits(train(data={"train": moved}, output=output)) == wanted
+    moved.write_text(moved.read_text() + "a\tr\tb\n")
+    with pytest.raises(InputError, match=r"moved\.tsv has changed"):
+        train(data={"train": moved}, output=output)
+
+
+def test_a_finished_run_is_not_repeated_but_can_be_judged_anew(train, output):
+    metrics, before = train(output=output).metrics, snapshot(output)
+    assert train(output=output, cluster={"workers": 3}, groups=1).metrics == metrics
+    assert snapshot(output) == before
+    assert train(output=output, evaluation={"unseen": "tie"}).metrics == metrics
+    assert "unseen: tie" in (output / "config.yaml").read_text()
+
+
+def test_overwrite_removes_only_what_dtransx_wrote(train, output):
+    train(output=output)
+    own = [output / "notes.txt", output / "checkpoints" / "mine.txt"]
+    for path in own:
+        path.write_text("keep")
+    model = train(output=output, model={"name": "transe", "dim": DIM, "norm": 2}, overwrite=True)
+    assert [path.read_text() for path in own] == ["keep", "keep"]
+    assert len(list((output / "graph").iterdir())) == 1
+    assert len(list((output / "checkpoints").iterdir())) == 2
+    assert bits(model) == bits(train(model={"name": "transe", "dim": DIM, "norm": 2}))
+
+
+def test_bad_input_loses_nothing_even_with_overwrite(train, output, tmp_path):
+    bad = tmp_path / "bad.tsv"
+    bad.write_text("a\tr\tb\na\tr\n")
+    with pytest.raises(InputError, match=r"bad\.tsv"):
+        train(output=output, data={"train": bad})
+    assert not output.exists()
+    train(output=output)
+    before = snapshot(output)
+    with pytest.raises(InputError, match=r"bad\.tsv"):
+        train(output=output, data={"train": bad}, overwrite=True)
+    assert snapshot(output) == before
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "manifest.json"])
+def test_files_of_the_users_own_are_never_replaced(train, output, name):
+    output.mkdir()
+    (output / name).write_text("{}")
+    with pytest.raises(InputError, match=name):
+        train(output=output, overwrite=True)
+    assert snapshot(output) == {Path(name): b"{}"}
+
+
+def test_an_output_that_cannot_be_written(train, output):
+    output.write_text("a file")
+    for path in (output, output / "inside"):
+        with pytest.raises(InputError, match="output: cannot write"):
+            train(output=path)
+
+
+def test_a_folder_in_use_is_refused(train, output):
+    with RunFolder.at(output).claim(), pytest.raises(InputError, match="in use"):
+        train(output=output)
+    assert train(output=output).metrics
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[9] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        Path.unlink,
+        flip,
+        lambda path: path.write_bytes(path.read_bytes()[:-8]),
+        lambda path: shutil.copy(path.with_name("c.1.0"), path),
+    ],
+    ids=["missing", "flipped", "cut", "misplaced"],
+)
+def test_a_harmed_chunk_is_named_and_never_read_as_zeros(train, output, harm):
+    train(output=output)
+    harm(next(output.glob("checkpoints/*/entities/c.2.0")))
+    with pytest.raises(InputError, match=r"entities/c\.2\.0 is (missing|damaged)"):
+        np.asarray(dtransx.load(output).entity_vectors)
+    with pytest.raises(InputError, match=r"entities/c\.2\.0"):
+        train(output=output, training={"epochs": 4})
+
+
+def test_load_refuses_what_is_no_run_of_this_version(train, output):
+    with pytest.raises(InputError, match="not a run folder"):
+        dtransx.load(output)
+    train(output=output)
+    manifest = json.loads((output / "manifest.json").read_text())
+    (output / "manifest.json").write_text(json.dumps(manifest | {"format": 999}))
+    with pytest.raises(InputError, match="newer dtransx"):
+        dtransx.load(output)
+
+
+def test_resuming_on_another_machine_warns(train, output, capsys):
+    train(output=output)
+    manifest = json.loads((output / "manifest.json").read_text())
+    manifest["machine"]["cpu"] = "abacus"
+    (output / "manifest.json").write_text(json.dumps(manifest))
+    train(output=output, training={"epochs": 4})
+    assert "another machine (cpu abacus" in capsys.readouterr().err

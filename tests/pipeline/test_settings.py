@@ -1,0 +1,119 @@
+import pytest
+
+from dtransx import InputError
+from dtransx.config.stated import flatten, stated
+from dtransx.recipes import catalog
+from dtransx.recipes.defaults import complete
+from tests.support import ROOT
+
+
+def settings(*overrides):
+    resolved = complete(stated({"data": {"train": "t.tsv"}}, overrides))[0]
+    return dict(flatten(resolved.model_dump(mode="json")))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "wanted"),
+    [
+        (
+            "",
+            {
+                "model.name": "complex",
+                "model.inverse": True,
+                "loss.name": "softmax",
+                "negatives.shared": True,
+                "regularizer.name": "n3",
+                "optimizer.name": "adagrad",
+                "training.keep": "best",
+                "evaluation.unseen": "skip",
+            },
+        ),
+        (
+            "loss=margin",
+            {
+                "model.name": "transe",
+                "model.dim": 100,
+                "model.inverse": False,
+                "regularizer.name": "none",
+                "negatives.count": 1,
+                "optimizer.name": "sgd",
+                "optimizer.lr": 0.001,
+            },
+        ),
+        (
+            "model=TransH loss=margin",
+            {"model.name": "transh", "model.bounded": True, "loss.margin": 1},
+        ),
+        ("model=rotate", {"loss.name": "nll", "negatives.shared": False}),
+        ("model=rotate loss=softmax", {"negatives.shared": False, "negatives.count": 64}),
+        ("negatives.shared=false", {"negatives.count": 64}),
+        ("optimizer=adam", {"optimizer.lr": 0.001, "optimizer.beta1": 0.9}),
+        ("training.epochs=5", {"training.keep": "last", "training.validate_every": None}),
+        (
+            "training.epochs=5 training.validate_every=1",
+            {"training.keep": "last", "training.validate_every": 1},
+        ),
+        ("data.train=null data.name=wn18", {"evaluation.unseen": "tie"}),
+        ("groups=2 groups.1.nodes=4", {"groups.0.nodes": None, "groups.1.nodes": 4}),
+    ],
+)
+def test_omitted_keys_suit_the_loss_then_the_model(overrides, wanted):
+    found = settings(*filter(None, overrides.split(" ")))
+    assert {key: found[key] for key in wanted} == wanted
+
+
+@pytest.mark.parametrize("loss", catalog.names("loss"))
+@pytest.mark.parametrize("model", catalog.names("model"))
+def test_every_model_has_defaults_under_every_loss(model, loss):
+    found = settings(f"model={model}", f"loss={loss}")
+    assert (found["model.name"], found["loss.name"]) == (model, loss)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=transs", "model.name: 'transs' is not one of"),
+        ("model=base", "model.name"),
+        ("model.name=[1]", "model.name"),
+        ("model=3", "model: should be a section"),
+        ("model.dim=0", "model.dim"),
+        ("model.dim=true", "model.dim"),
+        ("model.dim=7", "model.dim: this model needs a multiple of 2"),
+        ("model=quate model.dim=6", "multiple of 4"),
+        ("model=transe model.norm=3", "model.norm"),
+        ("model=complex model.norm=1", "model.norm"),
+        ("loss=softmax loss.margin=1", "loss.margin"),
+        ("optimizer.lr=-1", "optimizer.lr"),
+        ("optimizer.lr=.nan", "optimizer.lr"),
+        ("optimizer.schedule=linear", "needs training.epochs"),
+        ("model=transr negatives.shared=true", "cannot share negatives"),
+        ("negatives.shared=true negatives.corrupt=bernoulli", "negatives.corrupt"),
+        ("negatives.temperature=1", "already weighs"),
+        ("trainig.epochs=1", "training"),
+        ("groups=0", "groups"),
+        ("groups=[]", "groups"),
+        ("groups.0.power=0", "groups.0.power"),
+        ("cluster.memory_limit=lots", "cluster.memory_limit"),
+        ("cluster.dashboard=here", "cluster.dashboard"),
+        ("output=s3://bucket/run", "output"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_key(overrides, message):
+    with pytest.raises(InputError) as refusal:
+        settings(*overrides.split(" "))
+    assert message in str(refusal.value)
+
+
+def test_paths_follow_the_file_and_overrides_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs" / "a.yaml").write_text("data: {train: t.tsv}\ntraining: {start_from: old}\n")
+    monkeypatch.chdir(tmp_path)
+    raw = stated("jobs/a.yaml", ["data.test=u.tsv"])
+    assert raw["data"] == {"train": str(tmp_path / "jobs/t.tsv"), "test": str(tmp_path / "u.tsv")}
+    assert raw["training"]["start_from"] == str(tmp_path / "jobs/old")
+    assert raw["output"] == str(tmp_path / "jobs/runs/a")
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "pipelines").glob("*.yaml")), ids=lambda p: p.name)
+def test_shipped_configs_are_valid(path):
+    assert complete(stated(path))[0].output.endswith(path.stem)
