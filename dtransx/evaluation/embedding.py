@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from dtransx.errors import RunError
+from dtransx.evaluation.limits import Limit
 from dtransx.models.base import TAIL
 from dtransx.recipes.recipe import Recipe
 from dtransx.routines.scoring import Scorer
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.tables import StoredTable
+
+STRETCH = 16_384  # entities that are scored together
+_SCORED_AT_ONCE = 1 << 16
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -45,30 +49,45 @@ class Embedding:
         self, given: np.ndarray, asked: np.ndarray, answers: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Queries from entity ids and (relation, side) rows, and their answers' exact scores."""
-        vectors, scorer = self.entities[np.stack([given, answers])], self.scorer
-        queries = scorer.queries(vectors[0], self.relations, asked)
-        points = scorer.points(vectors[1], self.relations, asked)
-        return queries, finite(scorer.exact(queries, points))
+        vectors = self.entities[np.stack([given, answers])]
+        return self.meet(vectors[0], vectors[1], asked)
+
+    def meet(
+        self, given: np.ndarray, answers: np.ndarray, asked: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like ``ask``, from the entities' vectors."""
+        queries = self.scorer.queries(given, self.relations, asked)
+        points = self.scorer.points(answers, self.relations, asked)
+        return queries, finite(self.scorer.exact(queries, points))
 
     def score(self, triples: np.ndarray) -> np.ndarray:
         """The scores of rows of (head, relation, tail) ids."""
         asked = np.column_stack([triples[:, 1], np.full(len(triples), TAIL)])
-        return self.ask(triples[:, 0], asked, triples[:, 2])[1]
+        scores = np.empty(len(triples), np.float32)
+        for first in range(0, len(triples), _SCORED_AT_ONCE):
+            some = slice(first, first + _SCORED_AT_ONCE)
+            scores[some] = self.ask(triples[some, 0], asked[some], triples[some, 2])[1]
+        return scores
 
-    def candidates(self, asked: np.ndarray) -> Iterator[tuple[slice, int, np.ndarray]]:
-        """Every entity, block by block, as each run of queries sees it.
+    def candidates(
+        self, asked: np.ndarray, limit: Limit | None = None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Every entity within the limit, a stretch at a time, as each run of queries sees it.
 
-        Yields the queries, the first entity's id and the points. Sort ``asked`` first: a model
-        with a projection applies it once for each run of equal rows.
+        Yields the queries, the entities' rising ids and their points. Sort ``asked`` first: a
+        projection, or a limit by relation, is applied once for each run of equal rows.
         """
-        starts = [0]
-        if self.scorer.model.project is not None:
-            seen = asked if self.recipe.built.inverse else asked[:, :1]
+        starts, by_role = [0], limit is not None and limit.by_role
+        if by_role or self.scorer.model.project is not None:
+            seen = asked if by_role or self.recipe.built.inverse else asked[:, :1]
             starts += (np.flatnonzero(np.diff(seen, axis=0).any(axis=1)) + 1).tolist()
-        for first, rows in self.entities.blocks():
+        for first, stretch in self.entities.stretches(STRETCH):
+            ids, rows = np.arange(first, first + len(stretch)), stretch
             for start, stop in zip(starts, [*starts[1:], len(asked)], strict=True):
-                yield (
-                    slice(start, stop),
-                    first,
-                    self.scorer.points(rows, self.relations, asked[start]),
-                )
+                if limit is not None:
+                    allowed = limit.ids(*asked[start])
+                    ids = allowed[slice(*allowed.searchsorted([first, first + len(stretch)]))]
+                    rows = stretch[ids - first]
+                if len(ids):
+                    points = self.scorer.points(rows, self.relations, asked[start])
+                    yield slice(start, stop), ids, points

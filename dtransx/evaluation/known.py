@@ -16,10 +16,15 @@ class Answers(NamedTuple):
     starts: np.ndarray
     stops: np.ndarray
 
+    def of(self, queries: slice) -> "Answers":
+        return Answers(self.ids, self.starts[queries], self.stops[queries])
 
-def known_triples(graph: StoredGraph) -> Iterator[np.ndarray]:
-    """Those of any split, a part at a time."""
-    return (graph.read(split, part) for split in graph.splits for part in range(graph.parts(split)))
+
+def known_triples(graph: StoredGraph, *splits: str) -> Iterator[np.ndarray]:
+    """Those of some splits, by default of all, a part at a time."""
+    for split in splits or graph.splits:
+        for part in range(graph.parts(split)):
+            yield graph.read(split, part)
 
 
 def _keys(given: np.ndarray, relations: np.ndarray, side: np.ndarray | int) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dtransx.evaluation.embedding import Embedding, finite
 from dtransx.evaluation.known import Answers, known_answers
+from dtransx.evaluation.limits import Limit
 from dtransx.lanes.cache import kernel
 from dtransx.models.base import HEAD, TAIL
 from dtransx.routines.scoring import Scorer
@@ -19,7 +20,7 @@ def _count_clear_wins(
     values: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
-    first: int,
+    ids: np.ndarray,
     known: Answers,
     ahead: np.ndarray,
     near: np.ndarray,
@@ -41,8 +42,9 @@ def _count_clear_wins(
             return -1
         start = stop = known.starts[q]
         excused = 0
-        while stop < known.stops[q] and known.ids[stop] < first + width:
-            excused += row[known.ids[stop] - first] > ceiling
+        while stop < known.stops[q] and known.ids[stop] <= ids[-1]:
+            at = np.searchsorted(ids, known.ids[stop])
+            excused += ids[at] == known.ids[stop] and row[at] > ceiling
             stop += 1
         known.starts[q] = stop
         ahead[q, RAW] += above
@@ -50,10 +52,10 @@ def _count_clear_wins(
         if above + below < width:
             for e in range(width):
                 if (row[e] >= floor) & (row[e] <= ceiling):
-                    while start < stop and known.ids[start] < first + e:
+                    while start < stop and known.ids[start] < ids[e]:
                         start += 1
                     near[found, 0], near[found, 1] = q, e
-                    near[found, 2] = start < stop and known.ids[start] == first + e
+                    near[found, 2] = start < stop and known.ids[start] == ids[e]
                     found += 1
     return found
 
@@ -74,24 +76,29 @@ class _Tally:
         self._near = np.empty((TILE_QUERIES * TILE_ENTITIES, 3), np.int64)
         self.ahead = np.zeros((len(queries), 2))
 
-    def add(self, some: slice, first: int, points: np.ndarray) -> None:
+    def add(self, some: slice, ids: np.ndarray, points: np.ndarray) -> None:
         scorer, queries, scores = self._scorer, self._queries[some], self._scores[some]
         (values, errors), middle = scorer.estimate(queries, points), scorer.comparable(scores)
-        known = Answers(self._known.ids, self._known.starts[some], self._known.stops[some])
+        known = self._known.of(some)
         ahead, bounds = self.ahead[some], (middle - errors, middle + errors)
-        found = _count_clear_wins(values, *bounds, first, known, ahead, self._near)
+        found = _count_clear_wins(values, *bounds, ids, known, ahead, self._near)
         if found < 0:
             finite(values)
         if found:
             query, candidate, is_known = self._near[:found].T
             exact = finite(scorer.exact(queries, points, self._near[:found, :2]))
             share = (exact > scores[query]) + 0.5 * (exact == scores[query])
-            share *= first + candidate != self._answers[some][query]
+            share *= ids[candidate] != self._answers[some][query]
             ahead[:, RAW] += np.bincount(query, share, len(queries))
             ahead[:, FILTERED] += np.bincount(query, share * (1 - is_known), len(queries))
 
 
-def rank(embedding: Embedding, triples: np.ndarray, known: Iterable[np.ndarray]) -> np.ndarray:
+def rank(
+    embedding: Embedding,
+    triples: np.ndarray,
+    known: Iterable[np.ndarray],
+    limit: Limit | None = None,
+) -> np.ndarray:
     """Ranks by triple, side (TAIL, HEAD) and kind (RAW, FILTERED). Ties take the mean rank."""
     count = len(triples)
     if not count:
@@ -103,11 +110,13 @@ def rank(embedding: Embedding, triples: np.ndarray, known: Iterable[np.ndarray])
 
     queries, scores = embedding.ask(given, asked, answers)
     tally = _Tally(embedding.scorer, queries, scores, answers, known_answers(known, given, asked))
-    for run, first, points in embedding.candidates(asked):
+    for run, ids, points in embedding.candidates(asked, limit):
         for offset in range(0, len(points), TILE_ENTITIES):
-            tile = points[offset : offset + TILE_ENTITIES]
+            tile = slice(offset, offset + TILE_ENTITIES)
             for start in range(run.start, run.stop, TILE_QUERIES):
-                tally.add(slice(start, min(start + TILE_QUERIES, run.stop)), first + offset, tile)
+                tally.add(
+                    slice(start, min(start + TILE_QUERIES, run.stop)), ids[tile], points[tile]
+                )
     ranks = np.empty((2 * count, 2))
     ranks[order] = 1 + tally.ahead
     return ranks.reshape(count, 2, 2)

@@ -2,45 +2,33 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dtransx.errors import InputError
+from dtransx.inference.lookup import ids_of, vocabularies
+from dtransx.inference.opened import Opened
 from dtransx.store.labels import Labels
-from dtransx.store.run import METRICS, RunFolder
+from dtransx.store.run import METRICS
 from dtransx.store.tables import StoredTable
 
 if TYPE_CHECKING:
-    from dtransx.evaluation.embedding import Embedding
-
-_SCORED_AT_ONCE = 1 << 16
-
-
-def _ids(labels: Labels, wanted: Sequence[str], kind: str) -> np.ndarray:
-    ids = labels.find(wanted)
-    if len(missing := np.flatnonzero(ids < 0)):
-        raise InputError(f"unknown {kind}: {wanted[missing[0]]!r}")
-    return ids
+    import pandas as pd
 
 
 class TrainedModel:
     """Labels and vectors are read when they are used, so loading is quick at any size."""
 
     def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
-        self._run, self._trust_code = RunFolder.at(path), trust_code
-        self._manifest = self._run.trained()
-        self._graph = self._run.graph(self._manifest)
-        self._checkpoint = self._run.checkpoint(self._manifest.result)
-        self._tables = self._checkpoint.parameters()
+        self._opened = Opened(path, trust_code)
+        self._graph, self._tables = self._opened.graph, self._opened.checkpoint.parameters()
 
     def __repr__(self) -> str:
-        name, sizes = self._manifest.settings["model"]["name"], (self.entities, self.relations)
-        return (
-            f"<{name}: {len(sizes[0]):,} entities, {len(sizes[1]):,} relations, {self._run.folder}>"
-        )
+        name, folder = self._opened.manifest.settings["model"]["name"], self._opened.run.folder
+        entities, relations = len(self.entities), len(self.relations)
+        return f"<{name}: {entities:,} entities, {relations:,} relations, {folder}>"
 
     @property
     def entities(self) -> Labels:
@@ -59,32 +47,17 @@ class TrainedModel:
 
     @property
     def entity_vectors(self) -> StoredTable:
-        return next(iter(self._checkpoint.parameters("entity").values()))
+        return self._opened.vectors("entity")
 
     @property
     def relation_vectors(self) -> StoredTable:
-        return next(iter(self._checkpoint.parameters("relation").values()))
+        return self._opened.vectors("relation")
 
     @property
     def metrics(self) -> dict[str, Any] | None:
         """What ``metrics.json`` holds, or ``None`` for a run that has not finished."""
-        folder = self._run.folder
+        folder = self._opened.run.folder
         return folder.read_json(METRICS) if folder.exists(METRICS) else None
-
-    @cached_property
-    def _embedding(self) -> "Embedding":
-        from dtransx.evaluation.embedding import Embedding
-        from dtransx.recipes.recipe import Recipe
-
-        name = self._manifest.settings["model"]["name"]
-        if name in self._manifest.sources and not self._trust_code:
-            raise InputError(
-                f"scoring with this run executes the Python code that it keeps of {name}; if you "
-                "trust it, load the run with trust_code=True, or pass --trust-code"
-            )
-        return Embedding(
-            Recipe.of(self._manifest.settings, self._manifest.sources), self._checkpoint
-        )
 
     def score(self, triples: Iterable[Sequence[str]]) -> np.ndarray:
         """The scores of (head, relation, tail) labels; higher is more plausible."""
@@ -95,13 +68,32 @@ class TrainedModel:
                 raise InputError(
                     f"score takes a list of (head, relation, tail) labels, not {row!r}"
                 )
-        scores = np.empty(len(rows), np.float32)
-        for first in range(0, len(rows), _SCORED_AT_ONCE):
-            heads, relations, tails = zip(*rows[first : first + _SCORED_AT_ONCE], strict=True)
-            ids = (
-                _ids(self.entities, heads, "entity"),
-                _ids(self.relations, relations, "relation"),
-                _ids(self.entities, tails, "entity"),
-            )
-            scores[first : first + len(heads)] = self._embedding.score(np.column_stack(ids))
-        return scores
+        places = enumerate(vocabularies(self._graph))
+        ids = [ids_of(labels, [row[n] for row in rows], kind) for n, (labels, kind) in places]
+        return self._opened.embedding.score(np.column_stack(ids))
+
+    def predict(
+        self,
+        head: str | Iterable[str] | None = None,
+        relation: str | Iterable[str] | None = None,
+        tail: str | Iterable[str] | None = None,
+        k: int = 10,
+        include_known: bool = False,
+        candidates: Iterable[str] | None = None,
+    ) -> "pd.DataFrame":
+        """The ``k`` best answers for the one of head, relation and tail that is left out.
+
+        Lists of labels ask many queries, and add a ``query`` column with each one's position.
+        ``candidates`` is a list of labels, or ``"seen"`` for those that training saw in that
+        position of the relation.
+        """
+        from dtransx.inference.predict import Predictions
+
+        predictions = Predictions(self._opened, k, include_known, candidates)
+        return predictions.of_labels(head, relation, tail).to_pandas()
+
+    def similar(self, entity: str, k: int = 10) -> "pd.DataFrame":
+        """The ``k`` other entities with the nearest vectors; a higher score is nearer."""
+        from dtransx.inference.similar import similar
+
+        return similar(self._opened, entity, k).to_pandas()

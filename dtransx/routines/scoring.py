@@ -65,7 +65,7 @@ def _all_pairs(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> None
                 out[q, e] = SCORE(query, points[e], DIM)
 
 
-def _lengths(rows: np.ndarray) -> np.ndarray:
+def lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
 
 
@@ -114,9 +114,12 @@ class Scorer:
         metric = self.model.metric
         return -np.square(scores) if metric.from_products and metric.is_distance else scores
 
-    def estimate(self, queries: np.ndarray, points: np.ndarray) -> Estimates:
+    def estimate(
+        self, queries: np.ndarray, points: np.ndarray, others: np.ndarray | None = None
+    ) -> Estimates:
+        """``others`` are the points' ``lengths``, from a caller that uses the points again."""
         metric, dim = self.model.metric, self.model.dim
-        own, others = _lengths(queries), _lengths(points)
+        own, others = lengths(queries), lengths(points) if others is None else others
         reach = others.max(initial=0)
         with np.errstate(all="ignore"):  # callers refuse what is not finite
             if not metric.from_products:

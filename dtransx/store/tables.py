@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from io import BufferedIOBase
+from typing import Any, cast
 
 import numpy as np
 import xxhash
@@ -68,22 +68,25 @@ class StoredTable:
     def __repr__(self) -> str:
         return f"<table of float32, shape {self.shape}, at {self._folder}>"
 
-    @cached_property
-    def _array(self) -> Any:
-        import zarr
-
-        return zarr.open_array(self._folder.path, mode="r")
-
     def block(self, block: int) -> np.ndarray:
+        # A chunk is bare numbers. Zarr is slow to import, and would read a missing one as zeros.
         name = _chunk_name(block, self.ndim)
-        where = self._folder / name
-        if not self._folder.exists(name):  # Zarr would read zeros
-            raise InputError(f"{where} is missing. If the run has trained on since, load it again")
+        where, chunk = (
+            self._folder / name,
+            np.empty((self._grid.block_rows, *self.shape[1:]), "<f4"),
+        )
         try:
-            rows = np.ascontiguousarray(self._array[self._grid.span(block)], np.float32)
-        except (ValueError, TypeError, KeyError, OSError) as error:
+            with self._folder.open(name) as file:
+                is_whole = cast(BufferedIOBase, file).readinto(chunk.data) == chunk.nbytes
+                is_whole &= not file.read(1)
+        except FileNotFoundError:
+            raise InputError(
+                f"{where} is missing. If the run has trained on since, load it again"
+            ) from None
+        except OSError as error:
             raise InputError(f"{where} is damaged: {error}") from None
-        if _digest(rows) != self._digests[block]:
+        rows = chunk[: self._grid.size(block)]
+        if not is_whole or _digest(rows) != self._digests[block]:
             raise InputError(f"{where} is damaged: it does not match its checkpoint's digest")
         return rows
 
@@ -91,6 +94,17 @@ class StoredTable:
         """Each block's first row number and its rows."""
         for block in range(self._grid.count):
             yield self._grid.start(block), self.block(block)
+
+    def stretches(self, size: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Like ``blocks``, but up to ``size`` rows at a time, however the table was cut."""
+        first, together = 0, max(size // self._grid.block_rows, 1)
+        for start in range(0, self._grid.count, together):
+            stop = min(start + together, self._grid.count)
+            parts = [self.block(block) for block in range(start, stop)]
+            held = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            for offset in range(0, len(held), size):
+                yield first + offset, held[offset : offset + size]
+            first += len(held)
 
     def _take(self, ids: np.ndarray) -> np.ndarray:
         out = np.empty((len(ids), *self.shape[1:]), np.float32)

@@ -1,0 +1,89 @@
+"""From labels or display names to ids, with close matches for what is neither, and back."""
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from heapq import nlargest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtransx.errors import InputError
+from dtransx.store.graph import COLUMNS, StoredGraph
+from dtransx.store.labels import Labels
+
+UNKNOWN, OPEN = -1, -2  # in place of an id: a label that the run lacks, and what a query asks for
+
+_MATCHES, _SHORTLIST, _CLOSE = 3, 20, 0.6
+_PROBES, _LONGEST = 12, 200
+
+
+def _likeness(wanted: str, text: str) -> float:
+    wanted, text = wanted.lower(), text.lower()
+    ratio = SequenceMatcher(None, wanted, text[:_LONGEST]).ratio()
+    # A part, such as the end of an IRI, is close however long the whole is.
+    return _CLOSE + (1 - _CLOSE) * ratio if len(wanted) > 2 and wanted in text else ratio
+
+
+def _shortlisted(labels: Labels, wanted: str) -> Iterator[tuple[float, str, str]]:
+    """Comparing with every label is too slow, so pieces of the text pick some from each page."""
+    lower, size = wanted.lower(), 1 + (len(wanted) > 3) + (len(wanted) > 8)
+    starts = np.linspace(0, max(len(lower) - size, 0), _PROBES).astype(int)
+    probes = {lower, *(lower[start : start + size] for start in starts)}
+    for page in labels.pages():
+        for column in page.columns:
+            texts = pc.utf8_lower(column.fill_null(""))
+            shared = sum(pc.match_substring(texts, probe).to_numpy() for probe in probes)
+            gaps = np.abs(pc.utf8_length(texts).to_numpy() - len(wanted))
+            merit = shared - gaps / (gaps + 4)
+            for row in np.argsort(-merit, kind="stable")[:_SHORTLIST].tolist():
+                yield merit[row], column[row].as_py() or "", page["label"][row].as_py()
+
+
+def close_matches(labels: Labels, wanted: str) -> list[str]:
+    """The labels and names most like ``wanted``, as a message shows them."""
+    wanted = wanted[:_LONGEST].encode(errors="replace").decode()
+    shortlist = nlargest(10 * _SHORTLIST, _shortlisted(labels, wanted))
+    rated = [(_likeness(wanted, text), text, label) for _, text, label in shortlist]
+    return [
+        repr(label) if text == label else f"{label!r} ({text!r})"
+        for likeness, text, label in nlargest(_MATCHES, rated)
+        if likeness >= _CLOSE
+    ]
+
+
+def unknown(labels: Labels, wanted: Any, kind: str, where: str = "") -> InputError:
+    if not isinstance(wanted, str):
+        return InputError(f"{where}labels are text, and {wanted!r} is not")
+    matches = close_matches(labels, wanted)
+    hint = f"; did you mean {' or '.join(matches)}?" if matches else ""
+    return InputError(f"{where}unknown {kind}: {wanted[:_LONGEST]!r}{hint}")
+
+
+def ids_of(labels: Labels, wanted: Sequence[Any], kind: str, where: str = "") -> np.ndarray:
+    ids = labels.resolve(wanted)
+    if len(missing := np.flatnonzero(ids == UNKNOWN)):
+        raise unknown(labels, wanted[missing[0]], kind, where)
+    return ids
+
+
+def vocabularies(graph: StoredGraph) -> list[tuple[Labels, str]]:
+    """Those of heads, relations and tails, each with the word for one of its labels."""
+    return [(graph.entities, "entity"), (graph.relations, "relation"), (graph.entities, "entity")]
+
+
+def described(columns: dict[str, tuple[Labels, np.ndarray]], **more: Any) -> pa.Table:
+    """Ids as labels, then ``more`` columns, then display names where the run has any."""
+    shown = {key: labels.column(ids) for key, (labels, ids) in columns.items()}
+    names = {
+        f"{key}_name": labels.column(ids, "name")
+        for key, (labels, ids) in columns.items()
+        if labels.named
+    }
+    return pa.table(shown | more | names)
+
+
+def described_triples(graph: StoredGraph, triples: np.ndarray, **more: Any) -> pa.Table:
+    places = zip(COLUMNS, vocabularies(graph), triples.T, strict=True)
+    return described({key: (labels, ids) for key, (labels, _), ids in places}, **more)

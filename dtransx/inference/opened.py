@@ -1,0 +1,36 @@
+"""A run's result, opened for use. Each part is read when it is first needed."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dtransx.errors import InputError
+from dtransx.store.run import RunFolder
+from dtransx.store.tables import StoredTable
+
+if TYPE_CHECKING:
+    from dtransx.evaluation.embedding import Embedding
+
+
+class Opened:
+    def __init__(self, path: str | os.PathLike[str], trust_code: bool = False) -> None:
+        self.run, self._trust_code = RunFolder.at(path), trust_code
+        self.manifest = self.run.trained()
+        self.graph = self.run.graph(self.manifest)
+        self.checkpoint = self.run.checkpoint(self.manifest.result)
+
+    def vectors(self, kind: str) -> StoredTable:
+        return next(iter(self.checkpoint.parameters(kind).values()))
+
+    @cached_property
+    def embedding(self) -> "Embedding":
+        name, sources = self.manifest.settings["model"]["name"], self.manifest.sources
+        if name in sources and not self._trust_code:
+            raise InputError(
+                f"using this run's model executes the Python code that it keeps of {name}; if you "
+                "trust it, load the run with trust_code=True, or pass --trust-code"
+            )
+        from dtransx.evaluation.embedding import Embedding
+        from dtransx.recipes.recipe import Recipe
+
+        return Embedding(Recipe.of(self.manifest.settings, sources), self.checkpoint)
