@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator
 
 from dtransx.config.data import Data
 from dtransx.config.numbers import Amount, Count, Positive, Whole
@@ -60,12 +60,20 @@ class Training(Section):
     )
     blocks: Count | None = Field(default=None, le=4096, description="slices of the entity table")
     start_from: str | None = Field(default=None, description="a run whose vectors to start from")
+    freeze: bool = Field(default=False, description="keep start_from's vectors bit for bit")
     validate_every: Count | None = Field(default=None, description="epochs between two validations")
     patience: Count = Field(
         default=3, description="validations without improvement before stopping"
     )
     keep: Literal["best", "last"] = Field(default="last", description="which model is the result")
     checkpoint_seconds: Amount = Field(default=30, description="time between two checkpoints")
+
+    @field_validator("freeze")
+    @classmethod
+    def _has_an_origin(cls, freeze: bool, others: ValidationInfo) -> bool:
+        if freeze and not others.data.get("start_from"):
+            raise ValueError("needs training.start_from, the run whose vectors to keep")
+        return freeze
 
 
 class Group(Section):
@@ -84,6 +92,7 @@ class Merge(Section):
     compensate: bool = Field(
         default=True, description="enlarge steps by what averaging takes from them"
     )
+    warmup_epochs: Whole = Field(default=0, description="first epochs, in which all are one group")
 
 
 class Evaluation(Section):

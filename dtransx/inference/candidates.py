@@ -1,7 +1,9 @@
 """What may answer a query: anything, what a list holds, or what training saw in that position."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +14,22 @@ from dtransx.inference.lookup import ids_of
 from dtransx.store.graph import StoredGraph
 
 SEEN = "seen"
+
+
+def read_candidates(value: str | None) -> list[str] | str | None:
+    """What ``--candidates`` stands for: a word, or a file with a label on each line."""
+    if value is None or value == SEEN:
+        return value
+    try:
+        content = Path(value).expanduser().read_bytes()
+        text = content.decode("utf-16" if content[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--candidates should be {SEEN}, or a UTF-8 file with a label on each line; cannot "
+            f"read {value}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    lines = (line.strip(" \r\ufeff") for line in text.split("\n"))
+    return [line for line in lines if line]
 
 
 class Candidates:

@@ -15,7 +15,7 @@ from dtransx.pipeline.request import Request
 from dtransx.recipes.recipe import Recipe
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
-from dtransx.trainer.start import Origin
+from dtransx.trainer.lineage import Lineage
 from dtransx.triples.describe import describe
 
 
@@ -23,6 +23,10 @@ def _plan(settings: Settings, recipe: Recipe, graph: StoredGraph) -> Iterator[st
     for key in (*PIECES, "negatives", "training"):
         section = getattr(settings, key).model_dump(exclude_none=True)
         yield f"{key}: " + ", ".join(f"{name} {value}" for name, value in section.items())
+    if settings.training.start_from:
+        lineage = Lineage.beside(graph.folder)
+        yield lineage.describe()
+        yield from (f"warning: {warning}" for warning in lineage.warnings(settings.training.freeze))
     layout, rows = Layout.of(settings, len(graph.entities)), recipe.built.rows
     yield f"layout: {layout.grid.count} blocks of {layout.grid.block_rows:,} entities"
     for group, power in enumerate(layout.powers):
@@ -42,8 +46,6 @@ def check(config: Config, overrides: Sequence[str] = ()) -> list[str]:
     settings = request.settings
     if findings := request.try_user_pieces():
         raise InputError(findings[0])
-    if settings.training.start_from:
-        Origin.open(settings.training.start_from, request.recipe)
     with ExitStack() as stack:
         capacity = Capacity.local()
         if settings.cluster.address:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dtransx.errors import InputError, RunError
+from dtransx.pipeline import using
 
 app = typer.Typer(
     help="Train knowledge graph embeddings on a laptop or a Dask cluster, and predict links.",
@@ -22,7 +23,7 @@ app = typer.Typer(
 Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file of settings.")]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as groups.0.nodes=4."),
+    typer.Argument(metavar="KEY=VALUE", help="Settings to change, such as groups.0.nodes=4."),
 ]
 
 
@@ -48,6 +49,10 @@ def check(config: Config, overrides: Overrides = None) -> None:
     print("\n".join(describe(config, overrides or ())))
 
 
+for _command in (using.evaluate, using.predict, using.export):
+    app.command()(_command)
+
+
 def _interrupt(*_: object) -> None:
     """Unwind, which stops the cluster. Dask would log each abandoned wait with a traceback."""
     logging.disable()
@@ -67,6 +72,7 @@ def main() -> None:
     except SystemExit as stop:
         status = stop.code
         if status == 130:  # how typer reports an interrupt
-            print("stopped; the same command resumes from the last checkpoint", file=sys.stderr)
+            advice = "; the same command resumes from the last checkpoint"
+            print("stopped" + advice * (sys.argv[1:2] == ["run"]), file=sys.stderr)
             status = 1
     sys.exit(status)

@@ -14,7 +14,10 @@ from dtransx.recipes.user_files import pointing_into
 from dtransx.routines.gradient_check import GradientError, check_gradients
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
+from dtransx.trainer.start import Origin
+from dtransx.trainer.update import prepare_update
 from dtransx.triples.prepare import prepare
+from dtransx.triples.tasks import Tasks
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -52,9 +55,15 @@ class Request:
         return found
 
     def read(self, folder: Folder, client: "Client | None") -> StoredGraph:
-        training = self.settings.training
+        """Store the graph and, for an update, how it descends from its origin's."""
+        training, origin = self.settings.training, None
+        if training.start_from:
+            origin = Origin.open(training.start_from, self.recipe, training.freeze)
         hold_out = training.epochs is None
-        return prepare(self.settings.data, folder, client, seed=training.seed, hold_out=hold_out)
+        graph = prepare(self.settings.data, folder, client, seed=training.seed, hold_out=hold_out)
+        if origin:
+            prepare_update(Tasks(client), self.recipe, graph, origin, training.seed)
+        return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:
         row_bytes = 4 * self.recipe.built.rows["entity"].size

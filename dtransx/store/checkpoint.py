@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,11 @@ class Checkpoint:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder}  # the index grows with the model, and tasks should not
+
+    @property
+    def name(self) -> str:
+        """Unique among all runs, and the same wherever the run is moved."""
+        return PurePath(self.folder.path).name
 
     @property
     def state(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Start values: drawn at random, or taken by label from another run."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,33 +13,53 @@ from dtransx.recipes.user_files import pointing_into
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import RunFolder
+from dtransx.trainer.lineage import Lineage
+
+
+def _learner(recipe: Recipe) -> list[object]:
+    """What gives an optimizer's state its layout and its scale. It executes no code."""
+    sections = json.loads(recipe.text)
+    names = (sections[kind]["name"] for kind in ("model", "loss", "optimizer"))
+    return [sections["model"]["inverse"], *(sections["sources"].get(name, name) for name in names)]
 
 
 @dataclass(frozen=True)
 class Origin:
     """The run that ``training.start_from`` names."""
 
+    path: str
     graph: StoredGraph
     checkpoint: Checkpoint
+    taken: frozenset[str]  # the tables that this run starts from
 
     @classmethod
-    def open(cls, path: str, recipe: Recipe) -> "Origin":
+    def open(cls, path: str, recipe: Recipe, freeze: bool = False) -> "Origin":
         run = RunFolder.at(path)
         try:
             manifest = run.trained()
         except InputError as error:
             raise InputError(f"training.start_from: {error}") from None
-        origin = cls(run.graph(manifest), run.checkpoint(manifest.result))
-        theirs = origin.checkpoint.parameters()
-        for row in recipe.built.rows.values():
-            for column in row.parameters():
-                shape = theirs[column.name].shape[1:] if column.name in theirs else column.shape
-                if shape != column.shape:
+        checkpoint, rows = run.checkpoint(manifest.result), recipe.built.rows.values()
+        theirs = checkpoint.parameters()
+        ours = [column for row in rows for column in row.parameters()]
+        for column in ours:
+            if column.name not in theirs:
+                if freeze:
                     raise InputError(
-                        f"training.start_from: {column.name} in {path} have shape {shape}, and "
-                        f"this run needs {column.shape}; model.dim must be the same"
+                        f"training.freeze: {path} has no {column.name} to keep; the model must "
+                        "be the same"
                     )
-        return origin
+            elif (shape := theirs[column.name].shape[1:]) != column.shape:
+                raise InputError(
+                    f"training.start_from: {column.name} in {path} have shape {shape}, and "
+                    f"this run needs {column.shape}; model.dim must be the same"
+                )
+        # An optimizer that had forgotten its past would undo the learning in its first steps.
+        if _learner(recipe) == _learner(Recipe.of(manifest.settings, manifest.sources)):
+            taken = {column.name for row in rows for column in row.columns()}
+        else:
+            taken = {column.name for column in ours if column.name in theirs}
+        return cls(path, run.graph(manifest), checkpoint, frozenset(taken))
 
 
 def start_rows(
@@ -50,19 +71,21 @@ def start_rows(
     grid: Grid,
     block: int,
 ) -> np.ndarray:
-    built = recipe.built
+    built, lineage = recipe.built, Lineage.beside(graph.folder)
+    if origin and origin.checkpoint.name != lineage.summary["checkpoint"]:
+        raise InputError(f"training.start_from: {origin.path} is changing; let it finish first")
     row, rng = built.rows[kind], np.random.default_rng(stream(seed, "start", kind, block))
     with pointing_into(*built.sources):
         rows = row.start(rng, grid.size(block))
+        if origin and kind == "entity":
+            for places, vectors in lineage.starts(grid.span(block)):
+                rows[places, : row.width] = vectors
         built.restore[kind](rows, np.arange(len(rows)))
     if origin:
-        ours, theirs = (
-            g.entities if kind == "entity" else g.relations for g in (graph, origin.graph)
-        )
-        ids = theirs.find(ours[grid.span(block)])
-        found, tables = np.flatnonzero(ids >= 0), origin.checkpoint.parameters(kind)
-        for column in row.parameters():
-            if column.name in tables and len(found):
-                values = tables[column.name][ids[found]]
+        ids = lineage.rows(kind, grid.span(block))
+        found = np.flatnonzero(ids >= 0)
+        for column in row.columns():
+            if column.name in origin.taken and len(found):
+                values = origin.checkpoint.table(column.name)[ids[found]]
                 rows[found, column.start : column.stop] = values.reshape(len(found), -1)
     return rows

@@ -1,0 +1,115 @@
+"""Files of triples, queries and candidates, read in order and a batch at a time."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtransx.config.data import Data, Reading
+from dtransx.config.loading import validate
+from dtransx.errors import InputError
+from dtransx.inference.lookup import OPEN, UNKNOWN, unknown, vocabularies
+from dtransx.inference.opened import Opened
+from dtransx.store.graph import COLUMNS
+from dtransx.triples.formats.detect import open_reader
+from dtransx.triples.reading import read_labels
+from dtransx.triples.sources import list_sources
+
+ASKED = "?"
+
+
+class Batch(NamedTuple):
+    labels: pa.Table
+    ids: np.ndarray  # UNKNOWN where the run lacks the label, OPEN where a query asks
+    first: int  # how many rows came before
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return (self.ids != UNKNOWN).all(axis=1)
+
+
+class _Way(NamedTuple):
+    """Settings to read a file with, and what the reader's three columns then hold."""
+
+    settings: Mapping[str, Any]
+    holds: tuple[str, ...] = COLUMNS
+
+
+def _two_columns() -> Iterator[_Way]:
+    """Queries under a header that names only what is given."""
+    for one, other in combinations(COLUMNS, 2):
+        (missing,) = set(COLUMNS) - {one, other}
+        yield _Way(
+            {"columns": {"head": one, "tail": other}, "relation": ASKED}, (one, missing, other)
+        )
+
+
+class TripleFile:
+    """``settings`` are those of a ``data`` section, for a file that needs them."""
+
+    def __init__(self, opened: Opened, flag: str, path: str, settings: Mapping[str, Any]) -> None:
+        self._opened, self._flag, self.path, self._queries = opened, flag, path, flag == "--queries"
+        stored = opened.manifest.settings["data"]
+        like_the_run = {key: stored[key] for key in (*Reading.model_fields, "literals")}
+        by_name = {"columns": dict(zip(COLUMNS, COLUMNS, strict=True))}
+        ways = [
+            _Way(by_name),
+            *(_two_columns() if self._queries else ()),
+            _Way(like_the_run),
+            _Way({}),
+        ]
+        self._way = _Way(settings) if settings else next(filter(self._fits, ways), ways[-1])
+
+    def _data(self, way: _Way) -> Data:
+        return validate(Data, {**way.settings, "train": self.path})
+
+    def _fits(self, way: _Way) -> bool:
+        try:
+            open_reader(list_sources(self._data(way), sole="test")[0])
+        except InputError:
+            return False
+        return True
+
+    def _tables(self) -> Iterator[pa.Table]:
+        try:
+            for table in read_labels(self.path, self._data(self._way)):
+                yield table.select(COLUMNS).rename_columns(self._way.holds).select(COLUMNS)
+        except InputError as error:
+            problem = str(error).removeprefix("data.test: ")
+            if self._queries and ("is empty" in problem or "two columns" in problem):
+                problem = f"{problem.partition(';')[0]}; write {ASKED} for what is to be predicted"
+            raise InputError(f"{self._flag}: {problem}") from None
+
+    def _open_places(self, batch: Batch) -> None:
+        marks = np.column_stack([pc.equal(column, ASKED) for column in batch.labels.columns])
+        if len(wrong := np.flatnonzero(marks.sum(axis=1) != 1)):
+            raise InputError(
+                f"{self._where(batch, wrong[0])}exactly one of head, relation and tail should be "
+                f"{ASKED}, to have it predicted"
+            )
+        batch.ids[marks] = OPEN
+
+    def _where(self, batch: Batch, row: int) -> str:
+        return f"{self.path}, {'query' if self._queries else 'triple'} {batch.first + row + 1}: "
+
+    def unknown(self, batch: Batch) -> InputError:
+        """About the batch's first unknown label."""
+        row, place = np.argwhere(batch.ids == UNKNOWN)[0].tolist()
+        labels, kind = vocabularies(self._opened.graph)[place]
+        return unknown(labels, batch.labels[place][row].as_py(), kind, self._where(batch, row))
+
+    def __iter__(self) -> Iterator[Batch]:
+        first = 0
+        for table in self._tables():
+            places = zip(vocabularies(self._opened.graph), table.columns, strict=True)
+            ids = np.column_stack([labels.resolve(column) for (labels, _), column in places])
+            batch = Batch(table, ids, first)
+            if self._queries:
+                self._open_places(batch)
+            yield batch
+            first += len(table)
+        if not first:
+            raise InputError(f"{self._flag}: {self.path} has no rows")

@@ -1,0 +1,70 @@
+import pandas as pd
+import pytest
+
+import dtransx
+from dtransx.pipeline.cli import app
+from tests.support import DIM, tiny_config
+
+COLUMNS = ["head", "relation", "tail"]
+AWKWARD = [
+    "<script>alert(1)</script>",
+    "[red]x",
+    "=1+1",
+    "\x1b[2Jgone",
+    "a\tb\nc",
+    "007",
+    "北京 市",
+]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns what it printed."""
+
+    def cli(*arguments):
+        capsys.readouterr()
+        app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def trained(client, tmp_path_factory):
+    """The folder of a run that no test changes, trained once for each choice of sections."""
+    folders = {}
+
+    def trained(**sections):
+        if (key := repr(sections)) not in folders:
+            folders[key] = tmp_path_factory.mktemp("run")
+            sections = {"training": {"epochs": 30}, "output": folders[key]} | sections
+            dtransx.run(tiny_config(**sections), client=client)
+        return folders[key]
+
+    return trained
+
+
+@pytest.fixture(scope="session")
+def run(trained):
+    return trained()
+
+
+@pytest.fixture(scope="session")
+def product_run(trained):
+    """The default recipe, with its dot product and inverse relations."""
+    model = {"name": "complex", "dim": DIM}
+    return trained(model=model, loss=None, optimizer=None, training={"epochs": 5})
+
+
+@pytest.fixture(scope="session")
+def awkward_run(trained):
+    rows = [("hub", "@links", label) for label in AWKWARD]
+    return trained(data={"train": pd.DataFrame(rows, columns=COLUMNS)})
+
+
+@pytest.fixture(scope="session")
+def named_run(trained):
+    rows = [("Q1", "P1", "Q2"), ("Q3", "P1", "Q4"), ("Q5", "P1", "Q2")]
+    names = [("Q1", "Paris"), ("Q2", "France"), ("Q3", "Troy"), ("Q5", "Troy"), ("P1", "lies in")]
+    tables = pd.DataFrame(rows, columns=COLUMNS), pd.DataFrame(names, columns=["id", "name"])
+    return trained(data={"train": tables[0], "names": tables[1]})
