@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import dask
 
+from dtransx.cluster.names import unique
+
 if TYPE_CHECKING:
     from distributed import Client, Future
 
@@ -55,8 +57,7 @@ class Graph:
         holds: int = 0,
     ) -> Handle:
         self.tasks += 1
-        # The dashboard shows the first item of a key, but drops its words that have a digit.
-        key = (f"{name.replace('-', '_')}-{self._token}", self.tasks)
+        key = (unique(name, self._token), self.tasks)
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
         with dask.annotate(**place):
             task = dask.delayed(function, name=name, traverse=False)

@@ -47,6 +47,10 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     }
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())
+    # Bokeh logs tracebacks if the cluster closes while one of Dask's pages is open.
+    bokeh = logging.getLogger("bokeh")
+    stack.callback(bokeh.setLevel, bokeh.level)
+    bokeh.setLevel(logging.CRITICAL)
     (workers, threads), dashboard = _local_size(settings), settings.cluster.dashboard
     try:
         with warnings.catch_warnings():

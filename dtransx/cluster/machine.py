@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from dtransx.cluster.names import unique
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -18,8 +20,10 @@ def machine() -> dict[str, str]:
 def machines(client: "Client") -> list[dict[str, str]]:
     """Each worker's. A task, since ``Client.run`` would import on the worker's event loop."""
     futures = [
-        client.submit(machine, workers=[address], allow_other_workers=True, pure=False)
-        for address in sorted(client.nthreads())
+        client.submit(
+            machine, key=unique("check-machine"), workers=[each], allow_other_workers=True
+        )
+        for each in sorted(client.nthreads())
     ]
     return client.gather(futures)
 

@@ -1,1 +1,1 @@
-"""Watching a run."""
+"""Watching a run: progress, its log and history, the dashboard page and the report."""

@@ -1,63 +1,152 @@
-"""Progress and warnings on standard error: a bar on a terminal, plain lines elsewhere."""
+"""What a run tells its user. The same news goes to the terminal, the log and the dashboard."""
 
 import time
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Self
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from dtransx.errors import InputError, RunError
+from dtransx.monitor.record import Record
+from dtransx.monitor.status import Status
+from dtransx.monitor.terminal import Terminal
+from dtransx.store.run import LOG, RunFolder
+from dtransx.triples.tally import escape
 
-_SECONDS_PER_LINE = 10
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from dtransx.monitor.dashboard import Dashboard
+    from dtransx.monitor.history import History
+
+TRAINING, VALIDATING = "training", "validating"
+_SECONDS_PER_LINE, _SECONDS_PER_POST = 10, 1
+_LONGEST_LINE, _MOST_WARNINGS = 2000, 50
 
 
-@dataclass(frozen=True)
-class Status:
-    epoch: int
-    epochs: int | None  # None where validation decides
-    loss: float  # for each triple, in the last epoch
-    triples_per_second: float
-    seconds_left: float | None
+def _lines(text: str) -> list[str]:
+    return [escape(line, _LONGEST_LINE) for line in text.split("\n")]
 
-    def __str__(self) -> str:
-        text = f"epoch {self.epoch}" + (f"/{self.epochs}" if self.epochs else "")
-        text += f"  loss {self.loss:.4g}  {self.triples_per_second:,.0f} triples/s"
-        if self.seconds_left is not None:
-            text += f"  {timedelta(seconds=round(self.seconds_left))} left"
-        return text
+
+def _now() -> str:
+    return f"{datetime.now():%Y-%m-%d %H:%M:%S}"
 
 
 class Monitor:
     def __init__(self) -> None:
-        # Labels and paths are text, never markup.
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._bar: Progress | None = None
-        self._last_line = -float("inf")
+        self._terminal = Terminal()
+        self._log: Record | None = None
+        self._unlogged: list[str] = []
+        self._dashboard: Dashboard | None = None
+        self._status: Status | None = None
+        self._unsaid: Status | None = None
+        self._last_line = self._last_post = -float("inf")
+        self._stage, self._stage_began = "", 0.0
+        self.history: History | None = None
+        self.warnings: list[str] = []
+        self.timings: dict[str, float] = defaultdict(float)  # seconds, by stage
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._bar:
-            self._bar.stop()
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._terminal.close()
+        if isinstance(error, InputError | RunError):
+            self.log(f"error: {error}")
+        elif isinstance(error, Exception):
+            self.log_traceback(error)
+        elif error:
+            self.log("stopped")
+
+    def keep_log(self, run: RunFolder) -> None:
+        """From when the folder is this run's. A command that is refused must leave no trace."""
+        if self._log is None:
+            self._log = Record(run, LOG, self.warn)
+            self._log.add("".join(self._unlogged))
+
+    def log(self, text: str) -> None:
+        stamped = "".join(f"{_now()} {line}\n" for line in _lines(text))
+        if self._log:
+            self._log.add(stamped)
+        else:
+            self._unlogged.append(stamped)
+
+    def log_traceback(self, error: BaseException) -> None:
+        self.log("".join(traceback.format_exception(error)).rstrip())
 
     def say(self, text: str) -> None:
-        stamp = "" if self._console.is_terminal else f"{datetime.now():%Y-%m-%d %H:%M:%S} "
-        self._console.print(stamp + text, soft_wrap=True)
+        for line in _lines(text):
+            self._terminal.line(_now(), line)
+        self.log(text)
 
     def warn(self, text: str) -> None:
+        if len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.append(" ".join(_lines(text)))
         self.say(f"warning: {text}")
 
+    def _mention(self, text: str) -> None:
+        """What a bar shows needs no line of its own."""
+        (self.log if self._terminal.has_bar else self.say)(text)
+
+    def stage(self, name: str) -> None:
+        """End the current stage, and begin this one."""
+        if name == self._stage:
+            return
+        now, is_training = time.perf_counter(), name in (TRAINING, VALIDATING)
+        if self._stage:
+            self.timings[self._stage] += now - self._stage_began
+        if self._unsaid and not is_training:
+            self.say(str(self._unsaid))
+            self._unsaid = None
+        if name not in self.timings and name != VALIDATING:
+            self._mention(name)
+        self._stage, self._stage_began = name, now
+        if is_training and self._status:
+            self._terminal.show(self._status, "" if name == TRAINING else name)
+        else:
+            self._terminal.stage(name)
+        self._post()
+
     def show(self, status: Status) -> None:
-        if self._console.is_terminal:
-            if self._bar is None:
-                columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
-                self._bar = Progress(*columns, console=self._console, redirect_stdout=False)
-                self._bar.add_task(str(status), total=status.epochs)
-                self._bar.start()
-            self._bar.update(self._bar.task_ids[0], description=str(status), completed=status.epoch)
-        elif (
-            status.epoch == status.epochs or time.monotonic() - self._last_line > _SECONDS_PER_LINE
-        ):
+        self._status = self._unsaid = status
+        self._terminal.show(status)
+        if time.monotonic() - self._last_line > _SECONDS_PER_LINE and status.epoch != status.epochs:
             self._last_line = time.monotonic()
-            self.say(str(status))
+            self._mention(str(status))
+            self._unsaid = status if self._terminal.has_bar else None
+        if time.monotonic() - self._last_post > _SECONDS_PER_POST:
+            self._post()
+
+    def _post(self, ending: str | None = None) -> None:
+        if self._dashboard:
+            view: dict[str, Any] = {
+                "stage": self._stage,
+                "ending": ending,
+                "status": asdict(self._status) if self._status else None,
+                "history": self.history.overview() if self.history else None,
+                "warnings": self.warnings,
+            }
+            self._dashboard.post(view)
+            self._last_post = time.monotonic()
+
+    @contextmanager
+    def dashboard(self, client: "Client", name: str) -> Iterator[None]:
+        """Show the run on a page of this client's dashboard."""
+        from dtransx.monitor.dashboard import Dashboard
+
+        try:
+            self._dashboard = Dashboard(client, name, self.warn)
+            self.say(f"dashboard: {self._dashboard.link}")
+        except Exception as error:  # it rests on parts of Dask that are not public
+            self.warn(f"the dashboard has no dtransx page, and the run goes on: {error!r}")
+        try:
+            yield
+            self._post("finished")
+        except BaseException as error:
+            self._post("failed" if isinstance(error, Exception) else "stopped")
+            raise
+        finally:
+            self._dashboard = None

@@ -15,7 +15,10 @@ from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.metrics import figures
 from dtransx.evaluation.ranks import FILTERED
 from dtransx.evaluation.tasks import rank_triples, split_triples
-from dtransx.monitor.progress import Monitor, Status
+from dtransx.merger.replica import Tally
+from dtransx.monitor.history import History
+from dtransx.monitor.progress import TRAINING, VALIDATING, Monitor
+from dtransx.monitor.status import Status
 from dtransx.pipeline.state import State, last_epoch
 from dtransx.store.checkpoint import NotFiniteError
 from dtransx.store.run import Manifest, RunFolder
@@ -50,6 +53,9 @@ class Rounds:
         # Groups can stop only after a merge.
         self._stride = self._training.epochs_per_round if len(job.weights.groups) > 1 else 1
         self._window, self.state = self._stride, State()
+        self._history = monitor.history = History(run, job.layout, self._stride, monitor.warn)
+        self._watching = 0.0  # seconds since the last checkpoint that went into telling the user
+        self._since = (0, 0.0)  # the epoch and the time from which the time left is judged
 
     def train(self, origin: Origin | None) -> None:
         if self._training.epochs is None and self._end is not None:
@@ -57,6 +63,7 @@ class Rounds:
                 f"there are no validation triples to tell when to stop, so training takes "
                 f"{self._end} epochs; training.epochs chooses another number"
             )
+        self._monitor.stage("compiling and loading")
         setbacks, reached = 0, self.manifest.last
         while True:
             try:
@@ -90,6 +97,7 @@ class Rounds:
         job = self._job
         self._trainer.load(partial(start_rows, job.recipe, self._graph, job.seed, origin))
         self._checkpoint(None, validate=False)
+        self._monitor.keep_log(self._run)
 
     def _is_over(self) -> bool:
         if self._end is None:
@@ -104,9 +112,14 @@ class Rounds:
 
     def _continue(self) -> None:
         self.state = State(**self._run.checkpoint(self.manifest.last).state)
+        self._history.rewind(self.state.epoch)
+        first = self.state.epoch
         while not self._is_over():
             self._trainer.resume(self._run.checkpoint(self.manifest.last))
-            started, validation = time.perf_counter(), self._next_validation()
+            self._monitor.stage(TRAINING)
+            started, validation, self._watching = time.perf_counter(), self._next_validation(), 0
+            if self.state.epoch == first:
+                self._since = first, started
             pause = min(validation, self._end or math.inf)
             while self.state.epoch < pause:
                 self._train_window(pause)
@@ -123,22 +136,29 @@ class Rounds:
         seconds, state.epoch = time.perf_counter() - started, epochs.stop
         if not math.isfinite(sum(tally.loss for tally in tallies)):
             raise NotFiniteError
-        triples = self._graph.count("train")
-        state.loss = sum(tally.loss for tally in tallies if tally.epoch == epochs[-1]) / triples
-
-        pace = seconds / len(epochs)
-        left = (self._end - state.epoch) * pace if self._end else None
-        self._monitor.show(Status(state.epoch, self._end, state.loss, triples / pace, left))
+        last = [tally for tally in tallies if tally.epoch == epochs[-1]]
+        state.loss = sum(each.loss for each in last) / max(sum(each.triples for each in last), 1)
+        self._show(tallies, epochs, seconds, state.loss)
         longest = min(_WINDOW_SECONDS, self._training.checkpoint_seconds)
         fits = len(epochs) * min(longest / seconds, _WINDOW_TASKS / self._trainer.tasks)
         self._window = max(int(fits) // self._stride, 1) * self._stride
 
+    def _show(self, tallies: list[Tally], epochs: range, seconds: float, loss: float) -> None:
+        now, (first, began) = time.perf_counter(), self._since
+        self._history.add(tallies, epochs, seconds)
+        pace = (now - began) / (epochs.stop - first)  # with validations and checkpoints
+        left = (self._end - epochs.stop) * pace if self._end else None
+        speed = sum(tally.triples for tally in tallies) / seconds
+        self._monitor.show(Status(epochs.stop, self._end, loss, speed, left))
+        self._watching += time.perf_counter() - now
+
     def _checkpoint(self, started: float | None, validate: bool) -> None:
         state, path = self.state, self._run.fresh("checkpoints", self.state.epoch)
         write = self._trainer.save(self._run.folder / path)
-        state.seconds += time.perf_counter() - started if started else 0
+        state.seconds += time.perf_counter() - started - self._watching if started else 0
         checkpoint, best = write(asdict(state)), self.manifest.best
         if validate:
+            self._monitor.stage(VALIDATING)
             embedding = Embedding(self._job.recipe, checkpoint)
             ranks = rank_triples(self._client, embedding, self._graph, self._valid, "validate")
             mrr = figures(ranks[..., FILTERED])["mrr"] or 0.0
@@ -146,6 +166,9 @@ class Rounds:
             best = path if state.is_best else best
             write(asdict(state))  # not yet published, so it may still change
             self._monitor.say(f"epoch {state.epoch}: validation MRR {mrr:.4f}")
-        self.manifest = replace(self.manifest, last=path, best=best)
-        self._run.publish(self.manifest)
+            self._history.validated(mrr)
+        self._history.save()
+        manifest = replace(self.manifest, last=path, best=best)
+        self._run.publish(manifest)
+        self.manifest = manifest
         self._run.sweep("graph", "checkpoints")

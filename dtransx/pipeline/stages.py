@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from distributed import Client
 
@@ -15,16 +14,13 @@ from dtransx.config.stated import Config
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.split import split
 from dtransx.errors import InputError
-from dtransx.evaluation.embedding import Embedding
-from dtransx.evaluation.metrics import summarize
-from dtransx.evaluation.tasks import rank_triples, split_triples
 from dtransx.inference.model import TrainedModel
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.request import Request
+from dtransx.pipeline.results import write_results
 from dtransx.pipeline.resume import continued
 from dtransx.pipeline.rounds import Rounds
-from dtransx.recipes.recipe import Recipe
-from dtransx.store.run import METRICS, Manifest, RunFolder
+from dtransx.store.run import METRICS, REPORT, Manifest, RunFolder
 from dtransx.trainer.job import Job
 from dtransx.trainer.start import Origin
 from dtransx.triples.describe import warnings
@@ -50,32 +46,6 @@ def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dic
     return manifest.machine or first
 
 
-def _metrics(
-    client: Client, settings: Settings, run: RunFolder, manifest: Manifest
-) -> dict[str, Any]:
-    graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
-    embedding = Embedding(Recipe.of(settings, manifest.sources), run.checkpoint(manifest.result))
-    entities, triples, seconds = len(graph.entities), graph.count("train"), state["seconds"]
-    metrics: dict[str, Any] = {
-        "data": {"entities": entities, "relations": len(graph.relations), "train": triples},
-        "training": {
-            "epochs": state["epoch"],
-            "kept_epoch": embedding.checkpoint.state["epoch"],
-            "loss": state["loss"],
-            "seconds": seconds,
-            "triples_per_second": state["epoch"] * triples / seconds if seconds else 0.0,
-        },
-    }
-    for name in ("valid", "test"):
-        if name in graph.splits:
-            ranks = rank_triples(
-                client, embedding, graph, split_triples(graph, name), f"rank-{name}"
-            )
-            tie = settings.evaluation.unseen == "tie"
-            metrics[name] = summarize(ranks, graph.unseen(name), entities, tie)
-    return metrics
-
-
 def _run_on(
     client: Client,
     capacity: Capacity,
@@ -93,6 +63,7 @@ def _run_on(
             manifest = replace(
                 manifest, origin={"checkpoint": Path(origin.checkpoint.folder.path).name}
             )
+        monitor.stage("reading the data")
         manifest = replace(manifest, graph=run.fresh("graph"))
         settings = request.resolved(
             capacity, request.read(run.folder / str(manifest.graph), client)
@@ -105,14 +76,16 @@ def _run_on(
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:
         run.publish(manifest)
+        monitor.keep_log(run)
         monitor.say(f"resuming from epoch {run.checkpoint(manifest.last).state['epoch']}")
 
+    monitor.stage("sharing out the triples")
     layout, scratch = Layout.of(settings, len(graph.entities)), run.folder / run.fresh("scratch")
     shares = split(client, graph, layout, settings.training.seed, scratch)
     job = Job.of(settings, recipe, graph, layout, shares)
     rounds = Rounds(client, job, settings, run, manifest, monitor)
     rounds.train(origin)
-    run.folder.write_json(METRICS, _metrics(client, settings, run, rounds.manifest))
+    write_results(client, settings, run, rounds.manifest, monitor)
 
 
 def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
@@ -148,10 +121,15 @@ def run(
         )
         if before and _is_finished(folder, before, request.settings):
             monitor.say(f"the run in {folder.folder} is already finished")
+            if not folder.folder.exists(REPORT):
+                monitor.say(f"it has no {REPORT}; to get one, remove {METRICS} and run this again")
         else:
             is_local = client is None and not request.settings.cluster.address
-            with connect(request.settings, client) as connected:
-                monitor.say(f"dashboard: {connected.dashboard_link or 'none'}")
+            monitor.stage("starting the cluster" if is_local else "joining the cluster")
+            with (
+                connect(request.settings, client) as connected,
+                monitor.dashboard(connected, Path(folder.folder.path).name),
+            ):
                 capacity = Capacity.local() if is_local else Capacity.of(connected)
                 _run_on(connected, capacity, request, folder, manifest, monitor)
             monitor.say(f"the run is in {folder.folder}")

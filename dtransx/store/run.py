@@ -1,5 +1,6 @@
 """The run folder. Nothing in it counts until ``manifest.json`` names it."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -17,9 +18,12 @@ from dtransx.store.graph import StoredGraph
 
 FORMAT = 1
 MANIFEST, CONFIG, METRICS, _CLAIM = "manifest.json", "config.yaml", "metrics.json", ".claim"
+REPORT, LOG, HISTORY = "report.html", "run.log", "history.csv"
 
 # What describes a finished run, and goes when that run changes.
-RESULTS = (METRICS,)
+RESULTS = (METRICS, REPORT)
+# What grows with a run, and goes when another replaces it. Written only once there is a manifest.
+RECORDS = (LOG, HISTORY)
 # Each attempt writes under paths of its own in these, since one that was cut off may write on.
 _AREAS = ("graph", "checkpoints", "scratch")
 _OURS = re.compile(r"(epoch-\d+-)?[0-9a-f]{12}")
@@ -95,10 +99,22 @@ class RunFolder:
         if before and (before.settings, before.last) != (manifest.settings, manifest.last):
             for name in RESULTS:
                 self.folder.remove(name)
+        if before and before.graph != manifest.graph:
+            for name in RECORDS:
+                self.folder.remove(name)
         self.folder.write_json(MANIFEST, asdict(manifest))
         if not (before and before.settings == manifest.settings and self.folder.exists(CONFIG)):
             text = yaml.safe_dump(manifest.settings, sort_keys=False, allow_unicode=True)
             self.folder.write(CONFIG, text.encode())
+
+    def append(self, record: str, content: bytes, *, durable: bool = False) -> None:
+        with Path(self.folder.path, record).open("ab") as file:
+            file.write(content)
+        if durable:
+            self.folder.sync(record)
+
+    def cut(self, record: str, size: int) -> None:
+        os.truncate(Path(self.folder.path, record), size)
 
     def sweep(self, *areas: str) -> None:
         """Remove what dtransx wrote in the areas, and the manifest no longer names."""
@@ -118,7 +134,8 @@ class RunFolder:
 
         path, lock = Path(self.folder.path), FileLock(Path(self.folder.path, _CLAIM))
         is_new = not path.exists()
-        if self.manifest() is None and (taken := set(self.folder.names()) & {CONFIG, *RESULTS}):
+        taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
+        if self.manifest() is None and taken:
             raise InputError(
                 f"output: {path} has a {min(taken)} that dtransx did not write; "
                 "choose another folder"

@@ -1,10 +1,10 @@
 """Run a stage's tasks on a Dask cluster, or in this process."""
 
-import uuid
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dtransx.cluster.names import unique
 from dtransx.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Tasks:
         delayed = {number: call[-1] for number, call in enumerate(calls) if _is_delayed(call[-1])}
         computed = client.compute(list(delayed.values())) if delayed else []
         inputs = dict(zip(delayed, computed, strict=True))
-        stage = f"{name}-{uuid.uuid4().hex}"
+        stage = unique(name)
         futures = []
         for number, call in enumerate(calls):
             last = [inputs[number]] if number in inputs else []

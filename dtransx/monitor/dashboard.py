@@ -1,0 +1,37 @@
+"""The run's side of the dashboard page: it leaves a small view of itself with the scheduler."""
+
+import json
+import uuid
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from distributed import Client
+
+from dtransx.monitor.live import PAGE, mount
+
+_PATIENCE_SECONDS = 5
+
+
+class Dashboard:
+    def __init__(self, client: Client, name: str, warn: Callable[[str], None]) -> None:
+        self._client, self._name, self._warn = client, name, warn
+        self._key, self._has_failed = uuid.uuid4().hex[:8], False
+        path, link = client.run_on_scheduler(mount), client.dashboard_link
+        # Dask's own link ignores the scheduler's prefix; one that the user configured is right.
+        self.link = urljoin(link, path if urlsplit(link).path == "/status" else PAGE)
+
+    def post(self, view: dict[str, Any]) -> None:
+        client = self._client
+        try:
+            # As ``Client.set_metadata``, which would wait for ever on a scheduler that is cut off.
+            client.sync(
+                client.scheduler.set_metadata,
+                keys=[PAGE, self._key],
+                value=json.dumps(view | {"name": self._name, "client": client.id}),
+                callback_timeout=_PATIENCE_SECONDS,
+            )
+        except Exception as error:
+            if not self._has_failed and not view["ending"]:
+                self._warn(f"the dashboard page missed an update, and the run goes on: {error!r}")
+            self._has_failed = True

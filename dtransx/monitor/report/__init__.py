@@ -1,0 +1,1 @@
+"""``report.html``: one small file that tells whether to trust a run."""

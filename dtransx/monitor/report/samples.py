@@ -1,0 +1,56 @@
+"""A few questions put to the model, chosen without a look at its answers."""
+
+from typing import Any
+
+import numpy as np
+
+from dtransx.evaluation.tasks import split_triples
+from dtransx.inference.model import TrainedModel
+from dtransx.models.base import TAIL
+from dtransx.monitor.report.labels import shown
+from dtransx.monitor.report.quality import Ranked
+from dtransx.routines.blas import one_blas_thread
+from dtransx.store.graph import StoredGraph
+
+_QUESTIONS, _ANSWERS = 6, 5
+
+
+def _one_of_each_common_relation(triples: np.ndarray) -> np.ndarray:
+    relations, rng = triples[:, 1], np.random.default_rng(0)
+    distinct, counts = np.unique(relations, return_counts=True)
+    common = distinct[np.argsort(-counts, kind="stable")[:_QUESTIONS]]
+    return np.array([rng.choice(np.flatnonzero(relations == each)) for each in common])
+
+
+def choose(ranked: Ranked) -> Ranked:
+    chosen = _one_of_each_common_relation(ranked.triples)
+    return Ranked(ranked.triples[chosen], ranked.ranks[chosen])
+
+
+def predictions(folder: str, graph: StoredGraph, held_out: Ranked | None) -> list[dict[str, Any]]:
+    """The best unknown tails, with any held-out tail put among them at its rank."""
+    if held_out:
+        triples = held_out.triples
+    else:
+        triples = split_triples(graph, "train", 1000)
+        triples = triples[_one_of_each_common_relation(triples)]
+    entities, relations = graph.entities, graph.relations
+    with one_blas_thread():
+        found = TrainedModel(folder, trust_code=True).predict(
+            head=entities.take(triples[:, 0]), relation=relations.take(triples[:, 1]), k=_ANSWERS
+        )
+    names = np.array(shown(entities, entities.find(found["tail"].tolist())), object)
+    questions = []
+    for number, (head, relation, tail) in enumerate(triples.tolist()):
+        answers = [(name, False) for name in names[found["query"].to_numpy() == number]]
+        rank = int(held_out.ranks[number, TAIL] + 0.5) if held_out else None
+        if rank:
+            answers.insert(rank - 1, (shown(entities, [tail])[0], True))
+        rows = [
+            {"rank": rank if is_true else place, "name": name, "is_true": is_true}
+            for place, (name, is_true) in enumerate(answers, 1)
+            if is_true or place <= _ANSWERS
+        ]
+        asked = shown(entities, [head])[0], shown(relations, [relation])[0]
+        questions.append({"head": asked[0], "relation": asked[1], "answers": rows})
+    return questions

@@ -1,0 +1,103 @@
+"""Putting the report together. Whatever reads the graph or the model runs on the workers."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from distributed import Client
+
+from dtransx.cluster.calls import Graph, submit
+from dtransx.configurator.plan import Layout
+from dtransx.monitor.pages import render
+from dtransx.monitor.progress import Monitor
+from dtransx.monitor.report import atlas, baseline, quality, samples
+from dtransx.monitor.report.quality import Ranked
+from dtransx.store.run import METRICS, REPORT, RunFolder
+from dtransx.triples.describe import describe
+
+_SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
+
+
+def _attempt(monitor: Monitor, what: str, work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except Exception as error:
+        monitor.warn(f"{what}; the model and its metrics are safe: {error!r}")
+        monitor.log_traceback(error)
+        return None
+
+
+class _Report:
+    def __init__(
+        self, client: Client, run: RunFolder, ranked: dict[str, Ranked], monitor: Monitor
+    ) -> None:
+        self._client, self._run, self._monitor = client, run, monitor
+        self._manifest = run.trained()
+        self._graph = run.graph(self._manifest)
+        self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
+
+    def _on_workers(self, name: str, *functions: Callable[[], Any]) -> list[Any]:
+        calls = Graph()
+        handles = [calls(f"report-{name}", None, function) for function in functions]
+        return self._client.gather(submit(self._client, handles))
+
+    def _baselines(self) -> dict[str, np.ndarray]:
+        if not self._ranked:
+            return {}
+        splits = [each.triples for each in self._ranked.values()]
+        triples = np.concatenate(splits)
+        portions, ranks = baseline.portions(self._graph, triples), np.empty((len(triples), 2))
+        work = [partial(baseline.frequency_ranks, self._graph, triples[some]) for some in portions]
+        ranks[np.concatenate(portions)] = np.concatenate(self._on_workers("baseline", *work))
+        ends = np.cumsum([len(each) for each in splits])
+        return dict(zip(self._ranked, np.split(ranks, ends[:-1]), strict=True))
+
+    def _part(self, name: str, function: Callable[..., Any], *more: Any) -> Any:
+        work = partial(function, self._run.folder.path, self._graph, *more)
+        lack = f"the report lacks its {name}"
+        return _attempt(self._monitor, lack, lambda: self._on_workers(name, work)[0])
+
+    def write(self, layout: Layout) -> bool:
+        graph, monitor, settings = self._graph, self._monitor, self._manifest.settings
+        split = next((name for name in ("test", "valid") if name in self._ranked), "")
+        ranked, tie = self._ranked.get(split), settings["evaluation"]["unseen"] == "tie"
+        ranks = _attempt(monitor, "the report lacks its baseline", self._baselines) or {}
+        page = render(
+            "report.html",
+            name=Path(self._run.folder.path).name,
+            written=f"{datetime.now():%Y-%m-%d %H:%M}",
+            version=version("dtransx"),
+            settings=settings,
+            settings_text=yaml.safe_dump(
+                {key: settings[key] for key in _SETTINGS}, sort_keys=False
+            ),
+            metrics=self._run.folder.read_json(METRICS),
+            graph=graph,
+            data=describe(graph),
+            split=split,
+            baselines={name: quality.overall(graph, name, ranks[name], tie) for name in ranks},
+            breakdown=ranked and quality.breakdown(graph, ranked, ranks.get(split)),
+            samples=self._part("samples", samples.predictions, ranked and samples.choose(ranked)),
+            atlas=self._part("map", atlas.entity_map),
+            layout=layout,
+            history=monitor.history.overview() if monitor.history else None,
+            timings=monitor.timings,
+            warnings=monitor.warnings,
+        )
+        self._run.folder.write(REPORT, page.encode(errors="backslashreplace"))
+        return True
+
+
+def write_report(
+    client: Client, run: RunFolder, layout: Layout, ranked: dict[str, Ranked], monitor: Monitor
+) -> None:
+    """For a run that has its metrics. A part that fails is left out, with a warning."""
+    monitor.stage("writing the report")
+    lack = f"there is no {REPORT}"
+    if _attempt(monitor, lack, lambda: _Report(client, run, ranked, monitor).write(layout)):
+        monitor.say(f"report: {run.folder / REPORT}")

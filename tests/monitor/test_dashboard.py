@@ -1,0 +1,161 @@
+import json
+import re
+import subprocess
+import sys
+import time
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from distributed import Client, SchedulerPlugin
+
+import dtransx
+from dtransx import RunError
+from dtransx.cluster.names import shown
+from dtransx.monitor.progress import Monitor
+from tests.support import tiny_config, write_triples
+
+SCRIPT = "<script>alert(1)</script>"
+
+
+def fetch(link):
+    with build_opener(ProxyHandler({})).open(link) as answer:
+        return answer.read().decode()
+
+
+def page_of(client):
+    return client.dashboard_link.replace("/status", "/dtransx")
+
+
+def badge(page):
+    return re.search(r'<h1>(.*?)<span class="badge.*?">(.*?)<', page).groups()
+
+
+class Names(SchedulerPlugin):
+    """What the dashboard's panels call each task."""
+
+    def start(self, scheduler):
+        self.scheduler, self.seen = scheduler, set()
+
+    def transition(self, key, *_, **__):
+        if task := self.scheduler.tasks.get(key):
+            self.seen.add(task.prefix.name)
+
+
+def test_tasks_are_named_for_their_stage_group_and_node(train, client, monkeypatch):
+    monkeypatch.setattr("dtransx.trainer.trainer.seats", lambda workers, _: [*workers] * 3)
+    monkeypatch.setattr("dtransx.trainer.trainer.place", lambda *_: [[0, 1], [2]])
+    client.register_plugin(Names(), name="names")
+    seen = client.cluster.scheduler.plugins["names"].seen
+    try:
+        train(groups=[{"nodes": 2}, {}])
+    finally:
+        client.unregister_scheduler_plugin("names")
+    assert seen >= {"read triples", "number labels", "encode triples", "store triples"}
+    assert seen >= {"train g0 n0", "train g0 n1", "train g1", "merge entities", "merge rels g0"}
+    assert seen >= {"check machine", "save entities", "rank test", "report baseline", "report map"}
+    assert shown("train-group12-node345") == "train g12 n345"
+
+
+def test_the_page_follows_a_run_on_a_joined_cluster(client, tmp_path, monkeypatch, capsys):
+    stage, pages = Monitor.stage, {}
+
+    def look(monitor, name):
+        stage(monitor, name)
+        pages[name] = fetch(page_of(client))
+
+    monkeypatch.setattr(Monitor, "stage", look)
+    sections = {"cluster": {"address": client.scheduler.address}, "output": tmp_path / "<b>"}
+    training = {"epochs": 4, "epochs_per_round": 2, "validate_every": 2}
+    metrics = dtransx.run(tiny_config(**sections, groups=2, training=training)).metrics
+    assert f"dashboard: {page_of(client)}\n" in capsys.readouterr().err
+    assert badge(pages["reading the data"]) == ("&lt;b&gt;", "reading the data")
+    assert "<b>1 of 2</b>" in pages["training"]
+    assert "Time left" in pages["training"]
+    last = fetch(page_of(client))
+    assert badge(last)[1] == "finished"
+    assert f"<b>{metrics['valid']['filtered']['mrr']:.3f}</b>" in last
+    assert last.count("<polyline") == 4  # loss, validation, and each group's speed
+
+    with pytest.raises(RunError):
+        dtransx.run(tiny_config(**sections, optimizer={"lr": 1e30}), overwrite=True)
+    assert badge(fetch(page_of(client)))[1] == "failed"
+
+
+def test_a_scheduler_of_its_own_keeps_a_few_runs_and_notices_a_lost_one(tmp_path, capsys):
+    file = tmp_path / "scheduler.json"
+    options = "--host 127.0.0.1 --port 0 --dashboard-address 127.0.0.1:0 --dashboard-prefix dask"
+    arguments = [sys.executable, "-m", "dask", "scheduler", *options.split()]
+    with subprocess.Popen([*arguments, "--scheduler-file", file]) as scheduler:
+        try:
+            while not (file.exists() and file.read_text().endswith("}")):
+                assert scheduler.poll() is None
+                time.sleep(0.05)
+            address = json.loads(file.read_text())["address"]
+            with Client(address, set_as_default=False) as client:
+                link = page_of(client).replace("/dtransx", "/dask/dtransx")
+                for number in range(8):
+                    with Monitor() as monitor, monitor.dashboard(client, f"run {number}"):
+                        monitor.stage("reading")
+                assert f"dashboard: {link}\n" in capsys.readouterr().err
+                assert len(client.get_metadata(["dtransx"])) == 6
+                assert 'href="dtransx"' in fetch(link.replace("dtransx", "workers"))
+                with Monitor() as monitor, monitor.dashboard(client, "lost"):
+                    monitor.stage("reading")
+                    assert badge(fetch(link)) == ("lost", "reading")
+                    other = re.search(r'href="(\?run=\w+)"', fetch(link))[1]
+                    assert badge(fetch(link + other)) == ("run 7", "finished")
+                    client.close()
+                    while badge(fetch(link)) != ("lost", "stopped"):
+                        time.sleep(0.05)
+        finally:
+            scheduler.kill()
+
+
+@pytest.mark.parametrize(
+    ("broken", "warning"),
+    [
+        ("http_application", "the dashboard has no dtransx page"),
+        ("task_metadata", "the dashboard page missed an update"),
+    ],
+)
+def test_a_run_goes_on_without_its_page(train, client, monkeypatch, capsys, broken, warning):
+    class Full(dict):
+        def __setitem__(self, *_):
+            raise MemoryError
+
+    monkeypatch.setattr(client.cluster.scheduler, broken, Full())
+    assert train().metrics["training"]["epochs"] == 3
+    assert capsys.readouterr().err.count(f"warning: {warning}, and the run goes on") == 1
+
+
+def test_a_browser_shows_the_live_page_and_the_report(
+    train, client, browser, tmp_path, monkeypatch
+):
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    def shows(text):
+        return WebDriverWait(browser, 120, 0.1).until(
+            lambda _: text in browser.execute_script("return document.body.innerText")
+        )
+
+    stage = Monitor.stage
+
+    def look(monitor, name):
+        stage(monitor, name)
+        if name == "reading the data":
+            browser.get(page_of(client))
+        elif name == "evaluating":
+            assert shows("3 of 3")  # with no reload
+
+    monkeypatch.setattr(Monitor, "stage", look)
+    output = tmp_path / "<img src=x onerror=alert(1)>"
+    texts = {"train": f"{SCRIPT} =1+1 [red]x, [red]x =1+1 b", "test": f"{SCRIPT} =1+1 b"}
+    data = {split: write_triples(tmp_path / f"{split}.tsv", text) for split, text in texts.items()}
+    train(data=data, output=output, groups=2)
+    assert shows(output.name)
+    browser.get((output / "report.html").as_uri())
+    assert shows(f"{SCRIPT} → =1+1 → ?")
+    dots = "return [...document.querySelectorAll('circle title')].map(dot => dot.textContent)"
+    assert sorted(browser.execute_script(dots)) == [SCRIPT, "[red]x", "b"]
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    assert browser.get_log("browser") == []
