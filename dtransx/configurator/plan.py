@@ -33,6 +33,11 @@ class Layout:
             tuple(group.power or 1.0 for group in groups),
         )
 
+    def pooled(self) -> "Layout":
+        """All the nodes as one group."""
+        pib = PIB(self.grid.count, (sum(self.pib.nodes),))
+        return Layout(self.grid, pib, (min(self.threads),), (sum(self.powers),))
+
 
 def _groups(settings: Settings, capacity: Capacity, triples: int) -> tuple[Group, ...]:
     count = len(settings.groups)
@@ -55,7 +60,8 @@ def resolve(
     """Fill in each group's nodes, threads and power, the blocks, and the pace of validation."""
     triples, training = graph.count("train"), settings.training
     groups = _groups(settings, capacity, triples)
-    for_nodes = _BLOCKS_PER_NODE * max(group.nodes or 1 for group in groups)
+    nodes = [group.nodes or 1 for group in groups]
+    for_nodes = _BLOCKS_PER_NODE * (sum(nodes) if settings.merge.warmup_epochs else max(nodes))
     for_size = -(-len(graph.entities) * row_bytes // (_BLOCK_BYTES * for_nodes)) * for_nodes
     chosen = {"blocks": training.blocks or min(for_size, max(_MOST_BLOCKS, min(for_nodes, 4096)))}
     if training.epochs is None and "training.validate_every" not in stated:

@@ -7,6 +7,7 @@ partition of the dataframe becomes one file of triples, with one of where its ce
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import IO
 
 import numpy as np
@@ -64,11 +65,13 @@ class Shares:
     folder: Folder
     grid: Grid
     parts: tuple[Part, ...]
+    pooled: bool = False  # whether to show all the triples as those of one group
 
     @cached_property
     def sizes(self) -> np.ndarray:
         """Each group's number of triples."""
-        return np.sum([part.sizes for part in self.parts], axis=0)
+        sizes = np.sum([part.sizes for part in self.parts], axis=0)
+        return sizes.sum(keepdims=True) if self.pooled else sizes
 
     def _slices(self, part: Part, bounds: list[list[int]]) -> list[np.ndarray]:
         if self.sizes.sum() <= _KEPT_IN_MEMORY:
@@ -79,12 +82,15 @@ class Shares:
 
     def cells(self, group: int, heads: Sequence[int], tails: Sequence[int]) -> np.ndarray:
         """The triples from some blocks to others, in an order that partitions do not affect."""
-        found: dict[tuple[int, int, int], np.ndarray] = {}
+        found: dict[tuple[int, ...], np.ndarray] = {}
         for part in self.parts:
-            wanted = [(head, tail) for head in heads if head in part.head_blocks for tail in tails]
+            groups = range(len(part.sizes)) if self.pooled else [group]
+            wanted = list(product(groups, filter(part.head_blocks.__contains__, heads), tails))
             if wanted:
-                first = group * len(part.head_blocks) - part.head_blocks.start
-                at = np.array([(first + head) * self.grid.count + tail for head, tail in wanted])
+                shape = len(part.sizes), len(part.head_blocks), self.grid.count
+                at = np.ravel_multi_index(
+                    (np.array(wanted) - (0, part.head_blocks.start, 0)).T, shape
+                )
                 bounds = _cell_starts(self.folder, part.number)[at[:, None] + (0, 1)].tolist()
                 for cell, triples in zip(wanted, self._slices(part, bounds), strict=True):
                     found[*cell, part.number] = triples

@@ -30,11 +30,17 @@ def _add_changes(
     rows: np.ndarray,
     weights: np.ndarray,
     adding: np.ndarray,
+    moved: np.ndarray,
 ) -> None:
     for n in range(len(ids)):
         target, before, after, weight = out[ids[n]], base[ids[n]], rows[n], weights[n]
+        differs = False
         for i in range(len(adding)):
-            target[i] += max(weight, adding[i]) * (after[i] - before[i])
+            differs |= after[i] != before[i]
+        if differs:
+            moved[ids[n]] = True
+            for i in range(len(adding)):
+                target[i] += max(weight, adding[i]) * (after[i] - before[i])
 
 
 def merge_replicas(
@@ -46,11 +52,11 @@ def merge_replicas(
 ) -> np.ndarray:
     """Merge the same rows of every group. Only accumulators need the rows at the round's start."""
     base = replicas[0] if start is None else start
-    out, ids = base.copy(), np.arange(len(base))
+    out, ids, moved = base.copy(), np.arange(len(base)), np.zeros(len(base), bool)
     for rows, own in zip(replicas, weights, strict=True):
         if rows is not base:
-            _add_changes(out, base, ids, rows, own, built.adding[kind])
-    built.restore[kind](out, ids)  # averaging breaks constraints such as unit length
+            _add_changes(out, base, ids, rows, own, built.adding[kind], moved)
+    built.restore[kind](out, np.flatnonzero(moved))  # averaging breaks constraints
     return out
 
 
@@ -60,10 +66,12 @@ def merge_touched(built: Built, start: np.ndarray, copies: Sequence[Touched]) ->
     if len(copies) == 1:
         out[copies[0].ids] = copies[0].rows
         return out
-    counts = np.zeros((len(copies), len(start)), np.int64)
+    counts, moved = np.zeros((len(copies), len(start)), np.int64), np.zeros(len(start), bool)
     for own, copy in zip(counts, copies, strict=True):
         own[copy.ids] = copy.counts
     for weights, copy in zip(proportions(counts), copies, strict=True):
-        _add_changes(out, start, copy.ids, copy.rows, weights[copy.ids], built.adding["relation"])
-    built.restore["relation"](out, np.flatnonzero(counts.any(axis=0)))
+        _add_changes(
+            out, start, copy.ids, copy.rows, weights[copy.ids], built.adding["relation"], moved
+        )
+    built.restore["relation"](out, np.flatnonzero(moved))
     return out

@@ -1,6 +1,6 @@
 """What every training task is told. It is small, and holds no table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -34,6 +34,7 @@ class Job:
     batch_size: int
     lr: tuple[float, float]  # of entities and of relations
     falls_over: int | None  # epochs
+    warmup_epochs: int
 
     @classmethod
     def of(
@@ -57,7 +58,13 @@ class Job:
             training.batch_size,
             (optimizer.lr, optimizer.relation_lr or optimizer.lr),
             training.epochs if optimizer.schedule == "linear" else None,
+            settings.merge.warmup_epochs,
         )
+
+    def pooled(self) -> "Job":
+        """The job of the warm-up. Replicas that start apart settle on vectors that average badly."""
+        weights = replace(self.weights, shares=replace(self.weights.shares, pooled=True))
+        return replace(self, layout=self.layout.pooled(), weights=weights)
 
     @property
     def head_shares(self) -> np.ndarray:

@@ -67,7 +67,7 @@ class Trainer:
 
     def _seat_nodes(self) -> None:
         workers, threads = self._client.nthreads(), max(self._job.layout.threads)
-        addresses = seats(workers, threads)
+        self._addresses = addresses = seats(workers, threads)
         self._seats = place(
             workers, self._pib.nodes, threads, self._job.weights.shares.sizes.tolist()
         )
@@ -98,20 +98,28 @@ class Trainer:
     def resume(self, checkpoint: Checkpoint) -> None:
         self.load(partial(_stored, checkpoint, self._sheets))
 
+    def _train_group(
+        self, graph: Graph, job: Job, group: int, own: list[int], epochs: range
+    ) -> Replica:
+        replica = Replica(job.layout.pib, group, self._model.blocks, self._model.relations)
+        workers = [self._addresses[seat] for seat in own]
+        if len(set(own)) == 1:
+            train_epochs_in_one_call(graph, job, replica, epochs, workers[0])
+        else:
+            train_epochs(graph, job, replica, epochs, workers)
+        return replica
+
     def _round(self, graph: Graph, epochs: range) -> list[Handle]:
-        job, start, replicas = self._job, self._model, []
-        for group in self._groups:
-            replica, workers = (
-                Replica(self._pib, group, start.blocks, start.relations),
-                self._workers[group],
-            )
-            if len(set(self._seats[group])) == 1:
-                train_epochs_in_one_call(graph, job, replica, epochs, workers[0])
-            else:
-                train_epochs(graph, job, replica, epochs, workers)
-            replicas.append(replica)
+        job = self._job
+        if len(self._groups) > 1 and epochs.start < job.warmup_epochs:
+            everyone = [seat for own in self._seats for seat in own]
+            replicas = [self._train_group(graph, job.pooled(), 0, everyone, epochs)]
+        else:
+            replicas = [
+                self._train_group(graph, job, g, self._seats[g], epochs) for g in self._groups
+            ]
         self._model = merge_groups(
-            graph, job.recipe, job.weights, self._pib, self._workers, start, replicas
+            graph, job.recipe, job.weights, self._pib, self._workers, self._model, replicas
         )
         return [part_of(graph, "tally", replica.relations, "tallies") for replica in replicas]
 

@@ -196,3 +196,23 @@ def test_nodes_merge_the_relations_that_they_touched():
     one = Touched(np.array([0, 1]), np.float32([[5, 5], [6, 10]]), np.array([7, 3]))
     other = Touched(np.array([1]), np.float32([[2, 6]]), np.array([1]))
     assert merge_touched(built, start, [one, other]).tolist() == [[5, 5], [5, 9], [3, 3]]
+
+
+def test_the_warm_up_trains_every_groups_triples_once_on_all_the_nodes(configure):
+    job, _, triples = configure(groups=UNEQUAL, merge={"warmup_epochs": 1})
+    pooled = job.pooled()
+    steps = meetings_of(pooled, 0, 0)
+    assert (job.layout.grid.count, len(steps), len(steps[0])) == (48, 11, 6)
+    trained = [meeting_triples(pooled.weights.shares, each) for step in steps for each in step]
+    assert counted(np.vstack(trained)) == counted(triples)
+    assert (pooled.weights.boosts(0, 3) == 1).all()
+
+
+def test_a_row_that_no_group_changed_keeps_its_bits():
+    start = np.full((2, DIM), 3, np.float32)  # outside the unit ball
+    moved = start * np.float32([[1], [2]])
+    merged = merge_replicas(
+        naive.recipe().built, "entity", [start, moved], np.full((2, 2), 0.5, "f4")
+    )
+    assert merged[0].tolist() == start[0].tolist()
+    assert np.linalg.norm(merged[1]) == pytest.approx(1)

@@ -20,6 +20,7 @@ from tests.support import COMMAND, DIM, bits, command, tiny_config, write_config
 # The first group's nodes fall on two workers, so blocks and relations cross between processes.
 SPREAD = {
     "groups": [{"nodes": 3, "threads": 2, "power": 4}, {"nodes": 2, "threads": 1, "power": 1}],
+    "merge": {"warmup_epochs": 1},
     "model": {"name": "transh", "dim": DIM},
     "optimizer": {"name": "adagrad", "schedule": "linear"},
 }
