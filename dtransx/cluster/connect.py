@@ -35,6 +35,15 @@ def _local_size(settings: Settings) -> tuple[int, int]:
     return settings.cluster.workers or max(min(nodes, CPU_COUNT // threads), 1), threads
 
 
+def _close(cluster: LocalCluster) -> None:
+    """The web server logs tracebacks if it closes while one of Dask's pages is open."""
+    with ExitStack() as quiet:
+        for logger in map(logging.getLogger, ("bokeh", "tornado.application")):
+            quiet.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        cluster.close()
+
+
 def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | {
         # Dask's setting hands every freed block back to the system, to be faulted in again.
@@ -47,10 +56,6 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     }
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())
-    # Bokeh logs tracebacks if the cluster closes while one of Dask's pages is open.
-    bokeh = logging.getLogger("bokeh")
-    stack.callback(bokeh.setLevel, bokeh.level)
-    bokeh.setLevel(logging.CRITICAL)
     (workers, threads), dashboard = _local_size(settings), settings.cluster.dashboard
     try:
         with warnings.catch_warnings():
@@ -72,7 +77,8 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
         ):
             raise InputError(f"cluster.dashboard: cannot listen on {dashboard}: {error}") from None
         raise
-    return stack.enter_context(cluster)
+    stack.callback(_close, cluster)
+    return cluster
 
 
 def _join(cluster: Cluster) -> Client:

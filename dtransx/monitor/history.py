@@ -105,7 +105,7 @@ class History:
         """What the pages draw, as JSON. Of many groups, it has those that hold up the others."""
         curve, layout = self._curve, self._layout
         triples, training, waiting = rounds.by_group(curve)
-        slowest = np.argsort(waiting.sum(axis=0), kind="stable").tolist()
+        slowest = np.argsort(-training.sum(axis=0), kind="stable").tolist()
 
         def speeds(group: int) -> list[list[float]]:
             took = training[:, group] > 0

@@ -27,6 +27,7 @@ def rows_of(
     """The rounds of ``stride`` epochs in a window that took ``seconds``.
 
     A group trains for as long as its average node computes, and then waits for the slowest group.
+    One that reports nothing has no replica to merge, and its nodes may be helping another.
     Only the window is timed as a whole, so its rounds share the rest of its time equally.
     """
     epoch, group, triples, loss, busy = (
@@ -48,7 +49,8 @@ def rows_of(
     wall = slowest + max(seconds - slowest.sum(), 0) / count
     is_last = epoch + 1 == ends[place]
     mean = total(loss * is_last).sum(axis=1) / np.maximum(total(triples * is_last).sum(axis=1), 1)
-    groups = np.stack([trained, training, slowest[:, None] - training], axis=2).reshape(count, -1)
+    waiting = (slowest[:, None] - training) * (trained > 0)
+    groups = np.stack([trained, training, waiting], axis=2).reshape(count, -1)
     unknown = np.full(count, np.nan)
     return np.column_stack([numbers, ends, mean, unknown, wall, trained.sum(axis=1), groups])
 

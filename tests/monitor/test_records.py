@@ -57,7 +57,7 @@ def test_a_round_lasts_as_long_as_its_slowest_group():
 
 def test_a_group_with_borrowed_nodes_trains_no_longer_than_the_clock():
     (row,) = rows_of([tally(0, 0, 5, 1.0, 3.0)] * 2, range(1), 4.0, 1, [1, 1])
-    assert row[4:].tolist() == [4, 10, 10, 4, 0, 0, 0, 4]
+    assert row[4:].tolist() == [4, 10, 10, 4, 0, 0, 0, 0]
 
 
 def test_curves_stay_small_and_totals_exact(output):
