@@ -15,7 +15,7 @@ MOST_NODES = 2**31 - 1  # node ids are kept in 32 bits
 def as_array(values: Any, name: str, dtype: type | None = None) -> np.ndarray:
     try:
         return np.asarray(values, dtype)
-    except (TypeError, ValueError, RuntimeError) as error:  # ragged, or a tensor on a GPU
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:  # ragged, or on a GPU
         raise InputError(f"{name} cannot be read as an array: {error}") from None
 
 

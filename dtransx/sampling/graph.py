@@ -79,6 +79,8 @@ def _as_shape(num_nodes: Any) -> tuple[int, int]:
 
 
 def _as_weights(values: Any, edges: int) -> np.ndarray:
+    if (kind := as_array(values, "edge_weight").dtype).kind in "cmM":  # these would convert
+        raise InputError(f"edge_weight must hold real numbers, not {kind}")
     weights = as_array(values, "edge_weight", np.float64).copy()
     if weights.shape != (edges,):
         raise InputError(f"edge_weight must have the shape ({edges},), not {weights.shape}")

@@ -1,6 +1,6 @@
 """A knowledge graph's triples as a heterogeneous graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from os import PathLike
 from typing import Any
 
@@ -13,12 +13,17 @@ from dtransx.sampling.formats import EdgeType
 from dtransx.sampling.graph import Graph
 
 _COLUMNS = ["head", "relation", "tail"]
+_USUAL_NAMES = (  # of each of those columns
+    {"head", "h", "subject", "s", "source", "src", "from"},
+    {"relation", "r", "predicate", "p", "rel", "type", "edge_type"},
+    {"tail", "t", "object", "o", "target", "dst", "to"},
+)
 
 
 class KnowledgeGraph(Mapping[EdgeType, Graph]):
     """A ``Graph`` for each relation, under ``("entity", relation, "entity")``.
 
-    ``triples`` is a pandas or Dask dataframe, an array or an iterable of (head, relation, tail).
+    ``triples`` is a dataframe, an Arrow table, an array or an iterable of (head, relation, tail).
     Heads and tails are labels, or else integers, which are taken as node ids. Node ``i`` is
     ``entities[i]``: pass a trained model's ``entities`` and the nodes are the rows of its vectors.
     ``inverse`` adds each relation backwards, as ``rev_`` and its name.
@@ -27,6 +32,7 @@ class KnowledgeGraph(Mapping[EdgeType, Graph]):
     def __init__(
         self, triples: Any, entities: Sequence[Any] | None = None, *, inverse: bool = False
     ) -> None:
+        _check_entities(entities)
         heads, relations, tails = _columns(triples)
         ends, self.entities = _node_ids(np.concatenate([heads, tails]), entities)
         codes, names = _factorize(relations, "relations")
@@ -54,11 +60,22 @@ class KnowledgeGraph(Mapping[EdgeType, Graph]):
         return f"KnowledgeGraph(entities={len(self.entities)}, edge_types={len(self)})"
 
 
+def _check_entities(entities: Any) -> None:
+    # The order of a set is arbitrary, and that of a mapping need not be the order of its ids.
+    is_ordered = isinstance(entities, Collection) and not isinstance(entities, Mapping | Set)
+    if entities is not None and (not is_ordered or isinstance(entities, str | bytes)):
+        kind = type(entities).__name__
+        raise InputError(f"entities must be a sequence of labels in node order; got {kind}")
+
+
 def _columns(triples: Any) -> list[np.ndarray]:
     if isinstance(triples, str | bytes | PathLike):
         raise InputError(f"triples must be the triples themselves, not the path {triples!r}")
+    if hasattr(triples, "to_pandas"):  # as an array, an Arrow table would lose its columns' names
+        triples = triples.to_pandas()
     if hasattr(triples, "columns") and hasattr(triples, "iloc"):
         frame = triples[_COLUMNS] if set(_COLUMNS) <= set(triples.columns) else triples
+        _check_order(list(frame.columns))
         frame = frame.compute() if hasattr(frame, "dask") else frame
         columns = [frame.iloc[:, i].to_numpy() for i in range(frame.shape[1])]
     else:
@@ -75,6 +92,17 @@ def _columns(triples: Any) -> list[np.ndarray]:
     return columns
 
 
+def _check_order(names: list[Any]) -> None:
+    """Columns are taken by position, so refuse names that say otherwise."""
+    for place, name in enumerate(names):
+        roles = [role for role, usual in enumerate(_USUAL_NAMES) if str(name).lower() in usual]
+        if len(names) > 3 or roles not in ([], [place]):
+            raise InputError(
+                f"triples has the columns {names}: name three of them head, relation and tail, "
+                "or pass only those, in that order"
+            )
+
+
 def _factorize(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Codes into the distinct values, which are sorted, and are all text or all integers."""
     import pandas as pd
@@ -89,8 +117,7 @@ def _node_ids(values: np.ndarray, entities: Sequence[Any] | None) -> tuple[np.nd
     codes, distinct = _factorize(values, "heads and tails")
     labels = distinct.tolist()
     if not isinstance(labels[0], str):
-        # A model trained on a table of numbers has them as labels, in rows of its own choosing.
-        if entities is not None and (_find(entities, list(map(str, labels))) >= 0).any():
+        if entities is not None and _could_be_labels(labels, entities):
             raise InputError(
                 "the triples' integers could be ids or labels of entities: pass labels as text, "
                 "or ids with entities=range(len(entities))"
@@ -106,12 +133,21 @@ def _node_ids(values: np.ndarray, entities: Sequence[Any] | None) -> tuple[np.nd
     return ids[codes], entities
 
 
-def _find(entities: Sequence[Any], labels: list[str]) -> np.ndarray:
-    if isinstance(entities, str):
-        raise InputError(f"entities must be a sequence of labels, not the text {entities!r}")
+def _could_be_labels(ids: list[int], entities: Sequence[Any]) -> bool:
+    """A model trained on a table of numbers has them as labels, in rows of its own choosing."""
+    if isinstance(entities, range) and entities == range(len(entities)):
+        return False
+    as_text, as_numbers = _find(entities, [*map(str, ids), *ids]).reshape(2, -1)
+    return bool((as_text >= 0).any() or ((as_numbers >= 0) & (as_numbers != ids)).any())
+
+
+def _find(entities: Sequence[Any], labels: list[Any]) -> np.ndarray:
     if hasattr(entities, "find"):  # a trained model's, which need not be read whole
         return np.asarray(entities.find(labels))
-    rows = {label: row for row, label in enumerate(entities)}
+    try:
+        rows = {label: row for row, label in enumerate(entities)}
+    except TypeError as error:  # a table, say
+        raise InputError(f"entities must be a sequence of labels: {error}") from None
     if len(rows) != len(entities):
         raise InputError("entities holds a label more than once")
     return np.array([rows.get(label, -1) for label in labels])

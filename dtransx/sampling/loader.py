@@ -77,11 +77,17 @@ class NeighborLoader:
         return _batch(out, np.stack([out.row, out.col]), len(out.batch), x, edge_attr)
 
     def _typed_batch(self, out: Any, schema: Typed) -> Batch:
-        edge_index = {key: np.stack([row, out.col[key]]) for key, row in out.row.items()}
-        # A model built for the graph's own edge types finds them all, even when they were turned.
-        edge_index |= {k: np.empty((2, 0), np.int64) for k in schema.renamed if k not in out.row}
-        x = {key: table[out.node[key]] for key, table in self._node_features.items()}
         tables = {schema.renamed[key]: table for key, table in self._edge_features.items()}
+        # A model built for the graph's own edge types finds them all, even when they were turned.
+        for key in [key for key in schema.renamed if key not in out.row]:
+            out.row[key] = out.col[key] = np.empty(0, np.int64)
+            out.num_sampled_edges[key] = [0] * len(out.num_sampled_edges[schema.renamed[key]])
+            if out.edge is not None:
+                out.edge[key] = np.empty(0, np.int64)
+            if key in self._edge_features:
+                tables[key] = self._edge_features[key]
+        edge_index = {key: np.stack([row, out.col[key]]) for key, row in out.row.items()}
+        x = {key: table[out.node[key]] for key, table in self._node_features.items()}
         edge_attr = {key: table[out.edge[key]] for key, table in tables.items()}
         size = len(out.batch[self._input_type])
         return _batch(out, edge_index, size, x or None, edge_attr or None)
@@ -117,18 +123,22 @@ def _seeds(nodes: Any, schema: Plain | Typed) -> tuple[Any, np.ndarray]:
 
 
 def _tables(features: Any, counts: Mapping[Any, int], name: str) -> dict[Any, Any]:
-    """Tables by type. They are neither copied nor read, since they may be lazy."""
+    """Tables by type. Those that index by row are neither copied nor read: they may be lazy."""
     if features is None:
         return {}
     if not isinstance(features, Mapping):
         if len(counts) > 1:
             raise InputError(f"the graph has several types, so {name} must map types to tables")
         features = dict.fromkeys(counts, features)
+    elif None in counts:
+        raise InputError(f"the graph has no types, so {name} must be one table, not a mapping")
     tables = {}
     for key, table in features.items():
         rows = counts[one_of(key, counts, f"a key of {name}")]
-        if hasattr(table, "iloc") or not hasattr(table, "shape"):  # these do not index by row
-            table = as_array(table, name)
+        if hasattr(table, "tocsr"):  # SciPy's other formats are slow to index, or cannot be
+            table = table.tocsr()
+        elif hasattr(table, "iloc") or hasattr(table, "to_pandas") or not hasattr(table, "shape"):
+            table = as_array(table, name)  # these do not index by row
         if tuple(table.shape[:1]) != (rows,):
             where = name if key is None else f"{name}[{key!r}]"
             raise InputError(f"{where} must have {rows} rows, not the shape {tuple(table.shape)}")

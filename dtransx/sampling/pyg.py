@@ -16,7 +16,9 @@ try:
     from torch_geometric.data import Data, HeteroData
     from torch_geometric.sampler import (
         BaseSampler,
+        EdgeSamplerInput,
         HeteroSamplerOutput,
+        NodeSamplerInput,
         NumNeighbors,
         SamplerOutput,
     )
@@ -60,13 +62,15 @@ class NeighborSampler(BaseSampler):
         self._around = Neighborhoods(schema, num_neighbors, device, True, strategy)
 
     def sample_from_nodes(self, index: Any, **kwargs: Any) -> Any:
-        _refuse_time(index)
+        _check(index, NodeSamplerInput)
         out = self._sample({self._schema.node_type(index.input_type): index.node})
         out.metadata = (index.input_id, index.time)
         return out
 
     def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
-        _refuse_time(index)
+        _check(index, EdgeSamplerInput)
+        if isinstance(self._schema, Typed) and index.input_type is None:
+            raise InputError("the graph has types, so the seed pairs need an input_type")
         counts = self._schema.node_counts
         # PyG's routine adds the negatives, and lays out the metadata that its loader expects.
         num_nodes = counts if isinstance(self._schema, Typed) else counts[None]
@@ -76,7 +80,7 @@ class NeighborSampler(BaseSampler):
 
     def _sample(self, seeds: Any, _time: None = None) -> Any:
         seeds = seeds if isinstance(seeds, Mapping) else {self._schema.node_type(None): seeds}
-        ids = {key: self._around.ids(nodes.cpu(), key, "the seeds") for key, nodes in seeds.items()}
+        ids = {key: self._around.ids(_on_host(n), key, "the seeds") for key, n in seeds.items()}
         source = Bits(torch.randint(2**62, (), device="cpu").item())
         out = self._around.output(self._around.walk(ids, source))
         kind = HeteroSamplerOutput if isinstance(self._schema, Typed) else SamplerOutput
@@ -104,11 +108,22 @@ def _graph(store: Any, num_nodes: Any, weight_attr: str | None, name: object) ->
     for key in ("edge_index", weight_attr):
         if key is not None and key not in store:
             raise InputError(f"{name} has no attribute {key!r}")
-    weights = None if weight_attr is None else store[weight_attr].detach().cpu().double()
-    return Graph(store.edge_index.cpu(), num_nodes, edge_weight=weights)
+    weights = None if weight_attr is None else _on_host(store[weight_attr])
+    return Graph(_on_host(store.edge_index), num_nodes, edge_weight=weights)
 
 
-def _refuse_time(index: Any) -> None:
+def _on_host(values: Any) -> Any:
+    """In a form that NumPy reads: it knows no gradients, other devices or bfloat16."""
+    if not isinstance(values, torch.Tensor):
+        return values
+    values = values.detach().cpu()
+    return values.float() if values.dtype == torch.bfloat16 else values
+
+
+def _check(index: Any, kind: Any) -> None:
+    if not isinstance(index, kind):
+        found = f"{type(index).__module__}.{type(index).__name__}"
+        raise InputError(f"index must be a torch_geometric.sampler.{kind.__name__}, not a {found}")
     if index.time is not None:
         raise InputError("this sampler does not sample by time: leave out the seeds' times")
 

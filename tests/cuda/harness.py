@@ -2,7 +2,8 @@
 
 Write a *case*: a module-level function that takes "cpu" or "cuda" and returns what it computed.
 Then ``simulated(case, "cuda")`` and, under ``on_hardware``, ``case("cuda")`` must each match
-``case("cpu")``. ``assemble`` shows that the real compiler takes the kernel.
+``case("cpu")``. ``assemble`` shows that the real compiler takes the kernel, and ``dry_launch`` that
+the real dispatcher links it and takes its arguments.
 
 This folder must not get an ``__init__.py``: pytest would import it as ``cuda``, NVIDIA's package.
 """
@@ -19,7 +20,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import pytest
@@ -68,6 +69,41 @@ def assemble(kernel: Any, *args: Any) -> str:
         done = subprocess.run(command, input=ptx, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     return ptx
+
+
+def dry_launch(kernel: Any, *args: Any) -> None:
+    """Do all that a launch does short of the driver: type, compile, link and pack the arguments.
+
+    A launch links with link-time optimisation, and so not through the PTX that ``assemble`` sees.
+    """
+    from cuda.core._kernel_arg_handler import ParamHolder
+    from numba.cuda import codegen, dispatcher
+    from numba.cuda.cudadrv import devicearray, driver
+
+    context = MagicMock()
+    context.device.compute_capability = ARCHITECTURES[-1]
+
+    def stand_in(array: np.ndarray) -> Any:
+        memory = driver.MemoryPointer(context, driver.binding.CUdeviceptr(4096), array.nbytes)
+        return devicearray.DeviceNDArray(array.shape, array.strides, array.dtype, gpu_data=memory)
+
+    def link(library: Any) -> MagicMock:
+        assert library.get_cubin()
+        return MagicMock()
+
+    with (
+        patch("numba.cuda.cudadrv.devices.get_context", return_value=context),
+        patch("numba.cuda.to_device", stand_in),
+        patch.object(driver.Driver, "get_version", return_value=(13, 0)),
+        patch.object(codegen.CUDACodeLibrary, "get_cufunc", link),
+        patch.object(dispatcher, "get_current_device", return_value=context.device),
+        patch.object(dispatcher, "LaunchConfig"),
+        patch.object(dispatcher, "launch") as launch,
+    ):
+        from dtransx.lanes.cuda import to_device
+
+        kernel(1, *to_device(args))
+    ParamHolder(launch.call_args.args[3:])  # after the stream, the grid and the kernel
 
 
 def assert_match(found: Any, wanted: Any, tolerance: float = 0) -> None:

@@ -1,5 +1,6 @@
 """With the same seed, the samplers give the same samples on CUDA as on a CPU."""
 
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -13,7 +14,14 @@ from dtransx.sampling import (
     NodeSamplerInput,
     RandomNegativeSampler,
 )
-from tests.cuda.harness import assemble, assert_match, needs_numba_cuda, on_hardware, simulated
+from tests.cuda.harness import (
+    assemble,
+    assert_match,
+    dry_launch,
+    needs_numba_cuda,
+    on_hardware,
+    simulated,
+)
 
 pytestmark = needs_numba_cuda
 
@@ -83,6 +91,15 @@ def test_every_launch_assembles(simulation):
     }
     for (item, _), args in distinct.items():
         assert ".entry" in assemble(Kernel(item), *args)
+
+
+@pytest.mark.filterwarnings("ignore:.*Grid size")  # pytest drops the filter that dtransx sets
+def test_every_launch_links_and_takes_its_arguments(simulation):
+    from dtransx.lanes.cuda import Kernel
+
+    kernel = cache(Kernel)
+    for item, args in simulation[1]:  # empty arrays and nested tuples are among them
+        dry_launch(kernel(item), *args)
 
 
 @on_hardware

@@ -27,6 +27,10 @@ def edges(graph, *inputs):
     return NeighborSampler(graph, [1]).sample_from_edges(EdgeSamplerInput(*inputs))
 
 
+def with_columns(*names):
+    return KnowledgeGraph(pd.DataFrame([names], columns=names))
+
+
 CASES = [
     (lambda: Graph([0, 1]), r"shape \(2, edges\), not \(2,\)"),
     (lambda: Graph(np.zeros((3, 2), int)), r"shape \(2, edges\)"),
@@ -40,6 +44,8 @@ CASES = [
     (lambda: Graph(EDGES, edge_weight=[1]), r"edge_weight must have the shape \(2,\)"),
     (lambda: Graph(EDGES, edge_weight=[1, -1]), "finite and not negative"),
     (lambda: Graph(EDGES, edge_weight=[1, np.nan]), "finite and not negative"),
+    (lambda: Graph(EDGES, edge_weight=[1, 10**400]), "edge_weight cannot be read"),
+    (lambda: Graph(EDGES, edge_weight=np.array([1, 1j])), "real numbers, not complex128"),
     (lambda: NeighborSampler(EDGES, [1]), "graph must be a Graph"),
     (lambda: NeighborSampler({}, [1]), "one or more edge types"),
     (lambda: NeighborSampler(WIDE, [1]), "needs types"),
@@ -80,6 +86,7 @@ CASES = [
     (lambda: NeighborLoader(PLAIN, [1], batch_size=0), "batch_size must be an integer"),
     (lambda: NeighborLoader(PLAIN, [1], node_features=[1, 2]), "must have 3 rows"),
     (lambda: NeighborLoader(PLAIN, [1], edge_features=7), "must have 2 rows"),
+    (lambda: NeighborLoader(PLAIN, [1], node_features={0: [1]}), "one table, not a mapping"),
     (lambda: NeighborLoader(TYPED, [1], "a", node_features=[1, 2]), "map types to tables"),
     (lambda: NeighborLoader(TYPED, [1], "a", node_features={"c": []}), "a key of node_features"),
     (lambda: NeighborLoader(TYPED, [1], "a", as_pyg_v1=True), "homogeneous"),
@@ -99,6 +106,16 @@ CASES = [
     (lambda: KnowledgeGraph([(0, "r", -1)]), "holds the id -1"),
     (lambda: KnowledgeGraph([(0, "r", 2)], ["a", "b"]), "holds the id 2"),
     (lambda: KnowledgeGraph([(0, "r", 1)], ["1", "0"]), "could be ids or labels"),
+    (lambda: KnowledgeGraph([(0, "r", 1)], [2, 0, 1]), "could be ids or labels"),
+    (lambda: KnowledgeGraph([(1, "r", 2)], range(1, 9)), "could be ids or labels"),
+    (lambda: KnowledgeGraph([("a", "r", "b")], {"a": 1, "b": 0}), "node order; got dict"),
+    (lambda: KnowledgeGraph([("a", "r", "b")], {"a", "b"}), "node order; got set"),
+    (lambda: KnowledgeGraph([("a", "r", "b")], "ab"), "node order; got str"),
+    (lambda: KnowledgeGraph([(0, "r", 1)], 2), "node order; got int"),
+    (lambda: KnowledgeGraph([("a", "r", "b")], [["a"], ["b"]]), "labels: unhashable"),
+    (lambda: with_columns("source", "target", "relation"), "columns .'source', 'target'"),
+    (lambda: with_columns("Tail", "Relation", "Head"), "columns .'Tail'"),
+    (lambda: with_columns("a", "b", "c", "d"), "name three of them"),
     (lambda: KnowledgeGraph([("a", "r", "z")], ["a"]), "lacks 1 of .* 'z'"),
     (lambda: KnowledgeGraph([("a", "r", "a")], ["a", "a"]), "more than once"),
     (lambda: KnowledgeGraph([("a", "r", "b"), ("b", "rev_r", "a")], inverse=True), "'rev_r'"),

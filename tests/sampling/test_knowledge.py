@@ -3,6 +3,7 @@ import tracemalloc
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from dtransx.sampling import KnowledgeGraph, NeighborSampler, NodeSamplerInput
@@ -27,10 +28,22 @@ def triples_of(graph):
         np.array(TRIPLES),
         pd.DataFrame(TRIPLES),
         FRAME.assign(score=1.0)[["tail", "score", "relation", "head"]],
+        pd.DataFrame(TRIPLES, columns=["Subject", "Predicate", "Object"]),
+        pa.Table.from_pandas(FRAME[["head", "tail", "relation"]]),
         FRAME.astype("category"),
         dd.from_pandas(FRAME, npartitions=2),
     ],
-    ids=["list", "generator", "array", "unnamed", "named", "categories", "dask"],
+    ids=[
+        "list",
+        "generator",
+        "array",
+        "unnamed",
+        "named",
+        "other names",
+        "arrow",
+        "categories",
+        "dask",
+    ],
 )
 def test_every_form_gives_the_same_graph(triples):
     graph = KnowledgeGraph(triples)
@@ -55,7 +68,9 @@ def test_nodes_are_the_rows_of_the_given_entities(sequence):
 def test_integers_are_ids(triples):
     edges = KnowledgeGraph(triples)["entity", "0", "entity"]
     assert (edges.num_nodes, edges.edge_index.tolist()) == (6, [[5], [2]])
-    assert KnowledgeGraph(triples, range(9))["entity", "0", "entity"].num_nodes == 9
+    for entities in (range(9), np.arange(9), list("abcdefghi"), range(2**31 - 1)):
+        edges = KnowledgeGraph(triples, entities)["entity", "0", "entity"]
+        assert (edges.num_nodes, edges.edge_index.tolist()) == (len(entities), [[5], [2]])
 
 
 def test_inverse_relations():

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy import sparse
 
 from dtransx.sampling import Graph, NeighborLoader
 
@@ -49,12 +51,22 @@ class Lazy:
         return self._values[ids]
 
 
-@pytest.mark.parametrize("table", [np.array, np.ndarray.tolist, pd.DataFrame, Lazy])
+def arrow(values):
+    return pa.Table.from_pandas(pd.DataFrame(values))
+
+
+@pytest.mark.parametrize("table", [np.array, np.ndarray.tolist, pd.DataFrame, arrow, Lazy])
 def test_features_follow_nodes_and_edges(table):
     features = {"node_features": table(np.arange(10)[:, None]), "edge_features": table(EDGES.T)}
     (batch,) = NeighborLoader(GRAPH, [2, 2], [4, 2], batch_size=2, edge_dir="in", **features)
     assert batch.edge_index.shape[1] > 4
     np.testing.assert_array_equal(batch.x[batch.edge_index, 0].T, batch.edge_attr)
+
+
+@pytest.mark.parametrize("table", [sparse.csr_array, sparse.coo_matrix, sparse.dia_array])
+def test_sparse_features_stay_sparse(table):
+    (batch,) = NeighborLoader(GRAPH, [2], [4], node_features=table(np.eye(10)))
+    np.testing.assert_array_equal(batch.x.toarray(), np.eye(10)[batch.node])
 
 
 def test_typed_features_follow_edges_that_were_turned():
@@ -71,6 +83,8 @@ def test_typed_features_follow_edges_that_were_turned():
     assert batch.edge_index[turned].tolist() == [[0, 1], [0, 0]]
     assert batch.edge_attr[turned].tolist() == [0.1, 0.2]
     assert batch.edge_index[BUYS].shape == (2, 0)
+    assert batch.edge[BUYS].shape == batch.edge_attr[BUYS].shape == (0,)
+    assert batch.num_sampled_edges == {turned: [2], BUYS: [0]}
 
 
 def test_a_node_type_stands_for_all_its_nodes():

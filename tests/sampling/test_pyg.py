@@ -12,9 +12,10 @@ from tests.sampling.reference import directions, edge_indices, ids, repeatable
 pytest.importorskip("torch_geometric", reason="torch-geometric is not installed (the pyg extra)")
 
 import torch
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import LinkLoader, NodeLoader
-from torch_geometric.sampler import BaseSampler, NegativeSampling, NumNeighbors
+from torch_geometric.sampler import BaseSampler, EdgeSamplerInput, NegativeSampling, NumNeighbors
 from torch_geometric.utils import k_hop_subgraph, trim_to_layer
 
 from dtransx.sampling.pyg import NeighborSampler
@@ -93,6 +94,12 @@ def test_node_loader_on_types(typed, fanouts):
     assert (lone.num_nodes, lone.num_edges) == (3, 0)
 
 
+def test_an_edge_index_object_is_read(plain):
+    plain.edge_index = EdgeIndex(plain.edge_index, sparse_size=(30, 30))
+    (batch,) = NodeLoader(plain, NeighborSampler(plain, [3]), batch_size=30)
+    assert_edges_exist(batch, batch, batch)
+
+
 def test_link_loader_with_binary_negatives(plain):
     negatives = NegativeSampling("binary", 2)
     loader = LinkLoader(plain, NeighborSampler(plain, [2]), neg_sampling=negatives, batch_size=4)
@@ -118,8 +125,11 @@ def test_link_loader_on_types(typed, key, negatives):
     assert_edges_exist(batch[key], sources, targets)
 
 
-def test_weights(plain):
-    plain.weight = (torch.arange(400) % 2).float().requires_grad_()
+@pytest.mark.parametrize(
+    "form", [torch.Tensor.requires_grad_, torch.Tensor.bfloat16, torch.Tensor.numpy]
+)
+def test_weights(plain, form):
+    plain.weight = form((torch.arange(400) % 2).float())
     sampler = NeighborSampler(plain, [3], weight_attr="weight")
     (batch,) = NodeLoader(plain, sampler, batch_size=30)
     assert set((batch.e_id % 2).tolist()) == {1}
@@ -154,6 +164,10 @@ def test_bad_input(plain, typed):
         LinkLoader(plain, sampler, torch.tensor([[0], [-1]]))([0])
     with pytest.raises(InputError, match="does not sample by time"):
         NodeLoader(plain, sampler, one, input_time=one)([0])
+    with pytest.raises(InputError, match=r"must be a torch_geometric\.sampler\.NodeSamplerInput"):
+        sampler.sample_from_nodes(sampling.NodeSamplerInput(one))
+    with pytest.raises(InputError, match="need an input_type"):
+        NeighborSampler(typed, [1]).sample_from_edges(EdgeSamplerInput(None, one, one))
     typed["user", "likes", "film"].edge_index = torch.tensor([[0], [0]])
     with pytest.raises(InputError, match="no node type 'film'"):
         NeighborSampler(typed, [1])
