@@ -7,7 +7,7 @@ model: {name: transe, dim: 32}
 loss: {name: margin, margin: 2.0}
 negatives: {count: 8}
 optimizer: {name: sgd, lr: 0.02}
-training: {epochs: 100, epochs_per_round: 2}
+training: {epochs: 100, epochs_per_round: 2, validate_every: 20}
 groups:
   - {nodes: 2, threads: 1}
   - {nodes: 1, threads: 1}

@@ -64,7 +64,8 @@ def resolve(
     for_nodes = _BLOCKS_PER_NODE * (sum(nodes) if settings.merge.warmup_epochs else max(nodes))
     for_size = -(-len(graph.entities) * row_bytes // (_BLOCK_BYTES * for_nodes)) * for_nodes
     chosen = {"blocks": training.blocks or min(for_size, max(_MOST_BLOCKS, min(for_nodes, 4096)))}
-    if training.epochs is None and "training.validate_every" not in stated:
+    validates = training.epochs is None or training.keep == "best"
+    if validates and "training.validate_every" not in stated:
         # An epoch of a tiny graph is too few steps to show any gain.
         enough = min(-(-_TRIPLES_PER_VALIDATION // triples), 20)
         rounds = -(-max(training.validate_every or 1, enough) // training.epochs_per_round)

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from dtransx.cluster.names import unique
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.shares import Part, Shares, frequency_file, write_part
 from dtransx.lanes.streams import Bits, bits, stream
@@ -94,5 +95,5 @@ def split(
         count = min(-(-graph.count("train") // _TRIPLES_PER_TASK), layout.grid.count)
         runs = [range(first, layout.grid.count, count) for first in range(count)]
         counting = partial(_count_entities, shares)
-        client.gather(client.map(counting, runs, key="split-count-entities", pure=False))
+        client.gather(client.map(counting, runs, key=unique("count-entities"), pure=False))
     return shares

@@ -54,7 +54,6 @@ class Rounds:
         self._stride = self._training.epochs_per_round if len(job.weights.groups) > 1 else 1
         self._window, self.state = self._stride, State()
         self._history = monitor.history = History(run, job.layout, self._stride, monitor.warn)
-        self._watching = 0.0  # seconds since the last checkpoint that went into telling the user
         self._since = (0, 0.0)  # the epoch and the time from which the time left is judged
 
     def train(self, origin: Origin | None) -> None:
@@ -73,10 +72,8 @@ class Rounds:
             except NotFiniteError:
                 raise RunError(self._diverged()) from None
             except (KilledWorker, CancelledError) as error:
-                setbacks, reached = (
-                    1 + setbacks * (reached == self.manifest.last),
-                    self.manifest.last,
-                )
+                setbacks = setbacks + 1 if reached == self.manifest.last else 1
+                reached = self.manifest.last
                 if setbacks > _SETBACKS or self._client.status != "running":
                     raise RunError(
                         f"the cluster keeps failing, and the last checkpoint is kept: {error}"
@@ -117,7 +114,7 @@ class Rounds:
         while not self._is_over():
             self._trainer.resume(self._run.checkpoint(self.manifest.last))
             self._monitor.stage(TRAINING)
-            started, validation, self._watching = time.perf_counter(), self._next_validation(), 0
+            started, validation = time.perf_counter(), self._next_validation()
             if self.state.epoch == first:
                 self._since = first, started
             pause = min(validation, self._end or math.inf)
@@ -150,12 +147,11 @@ class Rounds:
         left = (self._end - epochs.stop) * pace if self._end else None
         speed = sum(tally.triples for tally in tallies) / seconds
         self._monitor.show(Status(epochs.stop, self._end, loss, speed, left))
-        self._watching += time.perf_counter() - now
 
     def _checkpoint(self, started: float | None, validate: bool) -> None:
         state, path = self.state, self._run.fresh("checkpoints", self.state.epoch)
         write = self._trainer.save(self._run.folder / path)
-        state.seconds += time.perf_counter() - started - self._watching if started else 0
+        state.seconds += time.perf_counter() - started if started else 0
         checkpoint, best = write(asdict(state)), self.manifest.best
         if validate:
             self._monitor.stage(VALIDATING)

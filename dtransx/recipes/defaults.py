@@ -115,7 +115,7 @@ def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:
     implied: Raw = {"negatives": {}, "training": {"keep": "best"}, "optimizer": {}}
     if training.get("epochs") is None:
         implied["optimizer"]["schedule"] = "constant"
-    else:
+    elif training.get("keep") != "best":
         implied["training"] = {"validate_every": None}
     if isinstance(raw.get("data"), dict) and raw["data"].get("name"):
         implied["evaluation"] = {"unseen": "tie"}

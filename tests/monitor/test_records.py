@@ -1,12 +1,9 @@
 """The log and the history, through all that can happen to a run."""
 
 import re
-import time
 from concurrent.futures import CancelledError
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -15,7 +12,6 @@ from dtransx.configurator.plan import Layout
 from dtransx.layout import PIB, Grid
 from dtransx.merger.replica import Tally
 from dtransx.monitor.history import History
-from dtransx.monitor.progress import Monitor
 from dtransx.monitor.rounds import column_names, rows_of
 from dtransx.store.run import RunFolder
 from tests.support import snapshot
@@ -157,12 +153,3 @@ def test_a_users_file_of_the_same_name_is_safe(train, output, name):
     with pytest.raises(InputError, match=name):
         train(output=output, overwrite=True)
     assert snapshot(output) == {Path(name): b"mine"}
-
-
-def test_watching_is_not_counted_as_training(train, monkeypatch):
-    delays = []
-    clock = SimpleNamespace(perf_counter=lambda: time.perf_counter() + np.sum(delays))
-    monkeypatch.setattr("dtransx.pipeline.rounds.time", clock)
-    for method in ("show", "stage"):
-        monkeypatch.setattr(Monitor, method, lambda *_: delays.append(1e6))
-    assert train().metrics["training"]["seconds"] < 1e6 < sum(delays)
