@@ -84,6 +84,8 @@ def _parse(text: str, origin: str, *, lines: bool) -> Any:
         problem = ", ".join(filter(None, [error.context, error.problem]))
         if "'\\t'" in problem:
             problem = "YAML takes spaces here, not tabs"
+        elif "scanning an alias" in problem:
+            problem = "YAML takes a leading * for an alias; put a pattern such as '*.tsv' in quotes"
         elif "escape" in problem:
             problem += "; put a path with backslashes in single quotes"
         mark = error.problem_mark

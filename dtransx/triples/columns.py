@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from dtransx.config.data import File
@@ -15,13 +16,18 @@ from dtransx.triples.headers import (
     find_name_columns,
     find_triple_columns,
     normal,
+    sure_triple_columns,
 )
 from dtransx.triples.sources import Source
 from dtransx.triples.tally import escape
 
 _HEADER_WITHIN = 30
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.]*([eE][-+]?[0-9]+)?")
-_WORD = re.compile(r"[^\W\d][\w ]{0,30}")
+_WORD = re.compile(r"[^\W\d][\w ]{0,30}|(?!.*://)[^\W\d]([^\W\d]|[-. ()/:]){0,40}")
+_ID = re.compile(r"[0-9]|://")
+_DATE = re.compile(r"(1[89]|20)\d\d(-\d\d(-\d\d.*)?)?|\d{4}-\d\d-\d\d.*|\d\d?[./]\d\d?[./]\d{4}")
+# What pandas, R, Spark, DuckDB, Polars and Excel call columns that have no names
+_NUMBERED = re.compile(r"(|v|x|f|c|col|column|field|var|unnamed:)(\d+)")
 
 
 class Row(NamedTuple):
@@ -43,6 +49,8 @@ class Layout:
     header: list[str] | None = None
     header_line: int = 0
     doubts: list[str] = field(default_factory=list)
+    guessed: bool = False
+    """Whether the columns were recognised or taken in order, with no setting to say so."""
 
     def columns(self) -> dict[str, int | str]:
         """Each role's column, by name where it has one."""
@@ -53,6 +61,25 @@ class Layout:
 def ambiguous(source: Source, problem: str, rows: Sequence[Row]) -> InputError:
     shown = [f"  {row.line}: {escape(' | '.join(row.cells[:30]), 200)}" for row in rows[:4]]
     return InputError("\n".join([f"{source.name}: {problem}. Its first rows:", *shown]))
+
+
+def _unlike(cell: str, column: set[str]) -> bool:
+    """Whether this is a word, above numbers or ids such as DB001."""
+    if all(map(_NUMBER.fullmatch, column)):
+        return True
+    is_word = len(cell) > 1 and not _ID.search(cell)
+    return is_word and len(column) >= 5 and all(map(_ID.search, column))
+
+
+def _numbers_the_columns(row: list[str], columns: list[set[str]]) -> bool:
+    """As in "0 1 2" or "V1 V2 V3", above labels of another kind."""
+    found = [_NUMBERED.fullmatch(normal(cell)) for cell in row if cell]
+    stems = {match[1] if match else None for match in found}
+    numbers = [match[2] for match in found if match]
+    counts = [[str(first + n) for n in range(len(found))] for first in (0, 1)]
+    below = [_NUMBERED.fullmatch(normal(cell)) for column in columns for cell in column]
+    alike = all(match and match[1] in stems for match in below)
+    return len(stems) == 1 and numbers in counts and not alike
 
 
 class Finder:
@@ -119,9 +146,12 @@ class Finder:
             above.append(row)
             if len(above) > _HEADER_WITHIN:
                 break
-        return comment or (
-            self.data[0] if self.data and (self.entry.header or self.named) else None
-        )
+        if comment or not self.data or not (self.entry.header or self.named):
+            return comment
+        # A title has fewer cells than the rows of the table
+        filled = [sum(map(bool, row.cells)) for row in self.data]
+        least = min(len(self.roles), sorted(filled)[len(filled) // 2])
+        return next(row for row, count in zip(self.data, filled, strict=True) if count >= least)
 
     def _heads_the_data(self, row: Row) -> bool:
         found = self._recognise(row) or {}
@@ -194,6 +224,8 @@ class Finder:
                     f"{self.source.setting('header')}: false"
                 )
         indices = {role: found[role][0] for role in self.roles}
+        if self.triples and sum(map(bool, header.cells)) > len(indices):
+            self._refuse_dates(header, [indices["head"], indices["tail"]])
         if header.line and self.entry.header is None and "relation" in indices:
             ends = [indices["head"], indices["tail"]]
             if self._recurs(header, ends) and self._recurs(header, [indices["relation"]]):
@@ -202,6 +234,16 @@ class Finder:
                     f"{self.source.setting('header')} to true or false"
                 )
         return indices
+
+    def _refuse_dates(self, header: Row, ends: list[int]) -> None:
+        """As in "person, relation, company, from, to"."""
+        names = [header.cells[index] for index in ends]
+        rows = [row.cells for row in self.data if row.line > header.line]
+        cells = [cell for row in rows for index in ends for cell in row[index : index + 1] if cell]
+        dates = sum(bool(_DATE.fullmatch(cell)) for cell in cells)
+        if normal(names[0]) in ("from", "start") and 2 * dates > len(cells):
+            problem = f"the columns {names[0]!r} and {names[1]!r} seem to hold dates"
+            raise self._stop(f"{problem}; {self._set_columns()}")
 
     def _two_columns(self) -> str:
         return f"it has two columns; set {self.source.setting('relation')} to their relation"
@@ -224,6 +266,8 @@ class Finder:
         if self.asked:
             widths = Counter(len(row.cells) for row in self.data)
             width = widths.most_common(1)[0][0]
+            if len(widths) == 1:  # a last column may be empty in all of the first rows
+                return width
             filled = max(row.width for row in self.data if len(row.cells) == width)
             return max(filled, min(width, max(c for c in self.asked.values() if c != str(c)) + 1))
         wanted = len(self.roles)
@@ -249,11 +293,14 @@ class Finder:
         cells = [first[index] for index in indices.values()]
         if self.entry.header is False or any(cell in o for cell in cells for o in others):
             return doubts
-        if not all(map(_WORD.fullmatch, cells)):
+        numbered = _numbers_the_columns(first[:width], [others[i] for i in indices.values()])
+        if not numbered and not all(map(_WORD.fullmatch, cells)):
             return doubts
-        numeric = any(all(map(_NUMBER.fullmatch, others[index])) for index in indices.values())
-        if (numeric and len(rest) >= 5) or (
-            relation is not None and normal(first[relation]) in RELATION_WORDS[:4]
+        unlike = any(_unlike(first[index], others[index]) for index in indices.values())
+        if (
+            numbered
+            or (unlike and len(rest) >= 5)
+            or (relation is not None and normal(first[relation]) in RELATION_WORDS[:4])
         ):
             raise self._stop(
                 f"the first row may be a header; set {header}: true to skip it, or false to read "
@@ -290,15 +337,33 @@ class Finder:
             raise self._stop(f"its columns follow no known convention; {self._set_columns()}")
         width = max(header.width, *(index + 1 for index in indices.values()))
         cells = header.cells[:width]
-        return Layout(indices, width, cells, header.line, self._id_spaces(header, indices))
+        doubts = self._id_spaces(header, indices)
+        return Layout(indices, width, cells, header.line, doubts, guessed=not self.asked)
+
+    def _refuse_another_order(self) -> None:
+        """A comment such as "# Columns: head tail relation" is no header, yet says otherwise."""
+        for row in takewhile(lambda row: row.comment, self.rows):
+            words = re.findall(r"\w+", " ".join(row.cells)[-200:])[-3:]
+            if (indices := sure_triple_columns(words)) and list(indices.values()) != [0, 1, 2]:
+                columns = ", ".join(f"{role}: {index}" for role, index in indices.items())
+                raise self._stop(
+                    f"the comment on line {row.line} says that its columns are {', '.join(words)}; "
+                    f"if so, set {self.source.setting('columns')}: {{{columns}}}"
+                )
 
     def layout(self) -> Layout:
         if header := self._header():
             return self.headed(header)
-        if not self.data:
-            return Layout({role: index for index, role in enumerate(self.roles)}, len(self.roles))
+        if not self.data:  # though there may be some beyond the rows that were looked at
+            indices = {role: index for index, role in enumerate(self.roles)}
+            if self.asked and not self.named:
+                indices = self._asked_for(None, 1 << 30)
+            return Layout(indices, max(indices.values()) + 1, guessed=not self.asked)
         if self.named:
             self._asked_for(None, 1 << 30)
         width = self._width()
         indices = self._asked_for(None, width) if self.asked else self._in_order(width)
-        return Layout(indices, width, doubts=self._doubts(indices, width))
+        guessed = not self.asked and self.entry.header is None
+        if guessed and "relation" in indices:
+            self._refuse_another_order()
+        return Layout(indices, width, doubts=self._doubts(indices, width), guessed=guessed)

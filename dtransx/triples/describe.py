@@ -90,6 +90,7 @@ def describe(graph: StoredGraph) -> list[str]:
         if rest := files[_FILES_SHOWN:]:
             rows = _number(sum(file["rows"] for file in rest), "row")
             lines.append(f"{split}: {_number(len(rest), 'more file')}, with {rows}")
+            lines += [f"  {line}" for line in _file_warnings(rest, "")]
     for kind, noun in (("entities", "entity"), ("relations", "relation")):
         labels = summary[kind]
         line = f"{_number(labels['count'], noun, kind)} in training"
@@ -106,18 +107,22 @@ def describe(graph: StoredGraph) -> list[str]:
     return lines + _unmatched_names(graph)
 
 
-def warnings(graph: StoredGraph) -> list[str]:
-    """What a user should hear of before trusting a run."""
-    summary = graph.summary
+def _file_warnings(files: list[dict[str, Any]], where: str) -> list[str]:
     lines = []
-    for file in summary["files"]:
+    for file in files:
         name = escape(file["name"], 1000)
         if reasons := [reason for reason in file["skipped"] if reason not in _HARMLESS]:
             lines.append(f"{name}: rows skipped: {_skipped(file, reasons)}")
         lines += [f"{name}: {doubt}" for doubt in _doubts(file)]
     if len(lines) > 2 * _FILES_SHOWN:
-        more = len(lines) - _FILES_SHOWN
-        lines[_FILES_SHOWN:] = [f"{more:,} more such warnings are in {graph.folder / 'graph.json'}"]
+        lines[_FILES_SHOWN:] = [f"{len(lines) - _FILES_SHOWN:,} more such warnings{where}"]
+    return lines
+
+
+def warnings(graph: StoredGraph) -> list[str]:
+    """What a user should hear of before trusting a run."""
+    summary = graph.summary
+    lines = _file_warnings(summary["files"], f" are in {graph.folder / 'graph.json'}")
     lines += _unmatched_names(graph)
     for split, counts in summary["splits"].items():
         if remarks := list(_remarks(split, counts)):

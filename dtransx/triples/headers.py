@@ -1,7 +1,7 @@
 """The names that the field gives to its columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 Found = dict[str, list[int]]
 """For each role, the columns that have the best claim to it."""
@@ -46,6 +46,15 @@ _IDS = (
 _NAMES = (("name", "displayname", "nodename", "entityname", "name:string"), ("label", "title"))
 
 
+def _any_of(words: Iterable[str]) -> str:
+    return "(?:" + "|".join("[ _-]?".join(word) for word in sorted(set(words))) + ")"
+
+
+_END = _any_of(word for tier in _CONVENTIONS for convention in tier for word in convention[:2])
+END_NAME = f"(?i)^{_END}[ _-]?{_any_of(suffix for tier in _SUFFIXES for suffix in tier)}$"
+"""A pattern for the name of a head or tail column, to search whole tables with."""
+
+
 def normal(cell: str) -> str:
     """A column's name without case, spacing, a comment mark, SPARQL's ? or a Neo4j id space."""
     name = re.sub(r"[\s_-]+", "", cell[:200].lower()).lstrip("#?")
@@ -87,7 +96,26 @@ def find_triple_columns(row: Sequence[str]) -> Found | None:
         "relation": _best(names, [relations, *_RELATIONS]),
         "tail": _best(names, [tails]),
     }
-    return found if found["head"] and found["tail"] else None
+    if not found["head"] or not found["tail"]:
+        return None
+    if sure := _best(names, [RELATION_WORDS]):
+        # In "subject, predicate, target, source" the source may be where the fact is from
+        if ends[0] not in _CONVENTIONS[0]:
+            for role, words in (("head", ("head", "subject")), ("tail", ("tail", "object"))):
+                found[role] = sorted({*found[role], *_best(names, [words])})
+        if names[found["relation"][0]] == "label":  # KGTK's relation, or a class
+            found["relation"] += sure
+    return found
+
+
+def sure_triple_columns(row: Sequence[str]) -> dict[str, int] | None:
+    """The columns, if the row names each just once, in words that a triple would hardly have."""
+    found = find_triple_columns(row)
+    if not found or any(len(columns) != 1 for columns in found.values()):
+        return None
+    indices = {role: columns[0] for role, columns in found.items()}
+    relation = normal(row[indices["relation"]])
+    return None if len(relation) == 1 or relation in (*_RELATIONS[-1], "edge") else indices
 
 
 def find_name_columns(row: Sequence[str]) -> Found | None:

@@ -10,12 +10,15 @@ from dtransx.config.data import Data
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.triples.chunks import Chunk, write_chunks
+from dtransx.triples.columns import ambiguous
 from dtransx.triples.formats.base import Reader
+from dtransx.triples.formats.delimited import Delimited
 from dtransx.triples.formats.detect import open_reader
 from dtransx.triples.sources import list_sources
 from dtransx.triples.streams import reading
 from dtransx.triples.tally import (
     CP1252,
+    CP1252_LABELS,
     DATA_ROWS,
     HASHED,
     LITERAL,
@@ -66,6 +69,11 @@ def _understood(reader: Reader, tally: Tally) -> dict[str, Any]:
             f"line {line} is not UTF-8, so the file was read as {CP1252}; "
             f"if that is wrong, set {source.setting('encoding')}"
         )
+    if CP1252_LABELS in tally.first_lines:
+        doubts.append(
+            f"the labels beside it are not UTF-8, so they were read as {CP1252}; "
+            f"if that is wrong, set {source.setting('encoding')}"
+        )
     if line := tally.first_lines.get(HASHED):
         doubts.append(
             f"{reader.unit} {line} begins with # and was read as data; if such rows are comments, "
@@ -100,9 +108,36 @@ def _require_triples(files: list[dict[str, Any]]) -> None:
     raise InputError(f"{train[0]['name']}: {problem}{advice}")
 
 
+def _refuse_lost_headers(readers: list[Reader]) -> None:
+    """A file that was cut into parts, or a Neo4j export, has its header in the first one only."""
+    headed = None
+    for reader in readers:
+        source, layout = reader.source, reader.layout
+        if not isinstance(reader, Delimited) or not layout or not layout.guessed:
+            headed = None
+        elif layout.header:
+            headed = reader
+        elif headed and headed.layout and headed.layout.indices != layout.indices:
+            if headed.source.key == source.key or not headed.rows:
+                given = ", ".join(f"{role}: {i}" for role, i in headed.layout.indices.items())
+                problem = (
+                    f"it has no header, and {headed.source.name} has one in another order; set "
+                    f"{source.setting('columns')}: {{{given}}} if that holds here too, or "
+                    f"{source.setting('header')}: false in an entry of its own if not"
+                )
+                if reader.rows:
+                    raise ambiguous(source, problem, reader.rows)
+            elif headed.source.split not in (source.split, "names") and source.split != "names":
+                layout.doubts.append(
+                    f"it has no header, so its columns were read as {', '.join(layout.indices)}, "
+                    f"unlike those of {headed.source.name}; {source.setting('columns')} decides"
+                )
+
+
 def ingest(tasks: Tasks, data: Data, scratch: Folder) -> tuple[list[Chunk], list[dict[str, Any]]]:
     """The chunks, and what was understood of each file."""
     readers = [open_reader(source) for source in list_sources(data)]
+    _refuse_lost_headers(readers)
     threads = tasks.threads
     calls: list[list[tuple[Any, ...]]] = []
     for reader in readers:

@@ -70,9 +70,17 @@ def _download(name: str) -> dict[str, str]:
     return paths
 
 
+def _public(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def is_public(name: str) -> bool:
+    return _public(name) in DATA_SETS
+
+
 def locate(name: str) -> dict[str, str]:
     """The path of each split of a named data set."""
-    public = name.lower().replace("-", "").replace("_", "")
+    public = _public(name)
     if root := os.environ.get("DTRANSX_DATA"):
         for folder in (Path(root, name).expanduser(), Path(root, public).expanduser()):
             if "train" in (paths := _local(folder)):

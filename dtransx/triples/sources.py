@@ -1,8 +1,11 @@
 """The single files and dataframes that the `data:` section stands for, each with its settings."""
 
 import glob
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,8 @@ from dtransx.errors import InputError
 from dtransx.triples import named
 
 _PATTERN = re.compile(r"[*?[]")
+_HIDDEN = (".", "_", "~$")
+_COMPRESSED = ("", ".gz", ".bz2", ".xz", ".zst")
 
 
 @dataclass(frozen=True)
@@ -38,14 +43,12 @@ class Source:
 
     @property
     def name(self) -> str:
-        """For messages. A URL loses its password and query, which may be secret."""
-        if self.is_frame:
-            return f"the dataframe in {self.key}"
-        return re.sub(r"(?<=://)[^/@]*@|\?.*", "", self.path) if is_url(self.path) else self.path
+        """For messages."""
+        return f"the dataframe in {self.key}" if self.is_frame else _shown(self.path)
 
     @property
     def is_openke(self) -> bool:
-        if self.entry.format or self.is_frame or self.entry.columns or self.split == "names":
+        if self.entry.format or self.is_frame or self.split == "names":
             return self.entry.format == "openke"
         return bool(re.search(r"(train|valid|test|triple)2id\.txt(\.\w+)?$", self.name))
 
@@ -54,9 +57,48 @@ class Source:
         return f"data.{name}" if self.alone else f"{self.key}.{name}"
 
 
-def _visible(path: str) -> bool:
-    """Not a hidden file, a marker such as Spark's _SUCCESS, or Excel's lock file."""
-    return not Path(path).name.startswith((".", "_", "~$"))
+def _shown(path: str) -> str:
+    """A URL loses its password and query, which may be secret."""
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", path) if is_url(path) else path
+
+
+def _visible(path: str, asked: str) -> bool:
+    """Whether a file that was found for a folder or a pattern is meant.
+
+    Not so hidden files, Excel's lock files, Spark's _SUCCESS and _temporary, or a notebook's stale
+    copies in .ipynb_checkpoints, unless the name is asked for with that beginning.
+    """
+    spelled = [part for part in Path(asked).parts if part.startswith(_HIDDEN)]
+    return all(
+        any(part == name or fnmatchcase(part, name) for name in spelled)
+        for part in Path(path).parts
+        if part.startswith(_HIDDEN) and "=" not in part  # _kind=x is a partition
+    )
+
+
+def _is_file(path: str) -> bool:
+    if not is_url(path):
+        return os.path.isfile(path)  # noqa: PTH113
+    import fsspec
+
+    system, inner = fsspec.url_to_fs(path)
+    return system.isfile(inner)
+
+
+def find_text(folder: str, *stems: str) -> str | None:
+    """The first STEM.txt that a folder has, plain or compressed."""
+    folder = folder.rstrip("/") if is_url(folder) else str(Path(folder))
+    paths = (f"{folder}/{stem}.txt{suffix}" for stem in stems for suffix in _COMPRESSED)
+    return next(filter(_is_file, paths), None)
+
+
+def _openke(folder: Any, split: str) -> str | None:
+    """The file of a split, if this is an OpenKE or Fast-TransX folder that has it."""
+    if not isinstance(folder, str) or folder.startswith(("http://", "https://")):
+        return None
+    with suppress(ImportError, ValueError, OSError):  # listing the folder will say what is wrong
+        return find_text(folder, f"{split}2id", *["triple2id"] * (split == "train"))
+    return None
 
 
 def _expand_url(url: str, key: str) -> list[str]:
@@ -69,22 +111,21 @@ def _expand_url(url: str, key: str) -> list[str]:
         if system.isfile(path):
             return [url]
         found = system.glob(path) if _PATTERN.search(path) else system.find(path)
-        return [system.unstrip_protocol(p) for p in found if _visible(p) and system.isfile(p)]
+        return [system.unstrip_protocol(p) for p in found if _visible(p, path) and system.isfile(p)]
     except (ImportError, ValueError, OSError) as error:
-        raise InputError(f"{key}: cannot list {url}: {error}") from None
+        raise InputError(f"{key}: cannot list {_shown(url)}: {error}") from None
 
 
-def _expand_local(path: Path, split: str) -> list[str]:
+def _expand_local(path: Path) -> list[str]:
     if path.is_dir():
-        if (path / "train2id.txt").is_file() and split in SPLITS:
-            return _expand_local(path / f"{split}2id.txt", split)
-        return [str(p) for p in path.rglob("*") if p.is_file() and _visible(str(p))]
+        return [str(p) for p in path.rglob("*") if _visible(str(p), str(path)) and p.is_file()]
     if path.exists():
         return [str(path)]
     # A folder such as "graphs [old]" is a name, not a pattern
     base = next((parent for parent in path.parents if parent.is_dir()), Path())
-    matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
-    return [str(base / match) for match in matches if (base / match).is_file()]
+    pattern = str(path.relative_to(base))
+    matches = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207
+    return [str(base / m) for m in matches if _visible(m, pattern) and (base / m).is_file()]
 
 
 def _expand(path: Any, split: str, key: str) -> list[Any]:
@@ -92,18 +133,26 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
         return [path]
     if path == FRAME:
         raise InputError(f"{key} was a dataframe; pass it again through dtransx.run")
+    if split in SPLITS and _openke(path, "train"):
+        if file := _openke(path, split):
+            return [file]
+        raise InputError(f"{key}: the OpenKE folder {_shown(path)} has no {split}2id.txt")
     try:
-        found = _expand_url(path, key) if is_url(path) else _expand_local(Path(path), split)
+        found = _expand_url(path, key) if is_url(path) else _expand_local(Path(path))
     except OSError as error:
         raise InputError(f"{key}: cannot read {path}: {error.strerror}") from None
     if not found:
         problem = "no file matches" if _PATTERN.search(path) else "no such file:"
-        raise InputError(f"{key}: {'no files in' if Path(path).is_dir() else problem} {path}")
-    if split == "train" and Path(path).is_dir():
-        stems = {Path(name).name.partition(".")[0].lower() for name in found}
-        if "train" in stems and stems & {"valid", "dev", "test"}:
+        problem = "no files in" if Path(path).is_dir() else problem
+        raise InputError(f"{key}: {problem} {_shown(path)}")
+    if split == "train" and (Path(path).is_dir() or not _PATTERN.search(path)):
+        # As in train.txt, wn18_train.tsv, train-00001.parquet or train/part-0.csv
+        below = [name.rpartition(Path(path).name + "/")[2].lower() for name in found]
+        words = [set(re.findall("[a-z]+", name)) for name in below]
+        train, others = {"train", "training"}, {"valid", "validation", "val", "dev", "test"}
+        if any(w & train for w in words) and any(w & others and not w & train for w in words):
             raise InputError(
-                f"{key}: the folder {path} holds test or validation triples too; "
+                f"{key}: the folder {_shown(path)} holds test or validation triples too; "
                 "name its files in data.train, data.valid and data.test"
             )
     return sorted(found)
@@ -126,16 +175,17 @@ def _names_relation(settings: File | Data) -> bool:
 
 def _entries(data: Data) -> dict[str, tuple[File, ...]]:
     if data.name:
-        return {
-            split: (File(path=path, format="tsv", header=False),)
-            for split, path in named.locate(data.name).items()
-        }
+        # A user's own folder may hold anything, a header for one
+        known: dict[str, Any] = {"format": "tsv", "header": False}
+        known = known if named.is_public(data.name) else {}
+        paths = named.locate(data.name)
+        return {split: (File(path=path, **known),) for split, path in paths.items()}
     entries = {split: getattr(data, split) for split in SPLITS}
     first, *others = entries["train"]
-    if isinstance(first.path, str) and not others and not data.split:
+    if not others and not data.split and _openke(first.path, "train"):
         # An OpenKE folder brings its own validation and test triples
         for split in SPLITS[1:]:
-            if not entries[split] and Path(first.path, f"{split}2id.txt").is_file():
+            if not entries[split] and _openke(first.path, split):
                 entries[split] = (first,)
     return {split: given for split, given in entries.items() if given}
 

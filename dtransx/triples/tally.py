@@ -19,6 +19,7 @@ DATA_ROWS = (MALFORMED, INCOMPLETE, LITERAL, TRIPLE_TERM)
 # Remarks on rows that were not skipped
 UTF8 = "UTF-8"
 CP1252 = "Windows-1252"
+CP1252_LABELS = "labels in Windows-1252"
 HASHED = "begins with #"
 
 

@@ -231,5 +231,11 @@ class Text:
 def open_text(source: Source) -> Text:
     compression = compression_of(source.path)
     with open_bytes(source.path, compression) as file:
-        encoding = source.entry.encoding or find_encoding(read_up_to(file, 4096))
+        start = read_up_to(file, 4096)
+    encoding = source.entry.encoding
+    # A mark is sure, and the section's encoding may be meant for another of its files
+    if encoding is None or start.startswith(tuple(_MARKS)):
+        encoding = find_encoding(start)
+    elif encoding in ("utf-16", "utf-32"):  # Python reads these only with a mark
+        encoding += "-be" if start[::2].count(0) > start[1::2].count(0) else "-le"
     return Text(source.path, compression, encoding, source.setting("encoding"))

@@ -1,12 +1,17 @@
 """Parquet, JSON Lines, workbooks, dataframes and OpenKE; and any label through every format."""
 
 import datetime
+import gzip
 import io
+import uuid
+from decimal import Decimal
 from pathlib import Path
 
 import dask.dataframe as dd
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -188,3 +193,102 @@ def test_openke_faults(name, content, message, folder, load):
     (folder / name).write_text(content)
     with pytest.raises(InputError, match=message):
         load(train=folder)
+
+
+def test_an_openke_label_with_two_ids(folder, load):
+    (folder / "entity2id.txt").write_text("3\na\t0\nb\t1\na\t2\n")
+    with pytest.raises(InputError, match="the label a is given to more than one id"):
+        load(train=folder)
+
+
+def test_openke_folders_of_other_kinds(folder, load):
+    expected = [("a", "r", "New York"), ("c", "q", "a")]
+    (folder / "test2id.txt").write_text("1\n2\t1\t0\n")
+    (folder / "train2id.txt").rename(folder / "triple2id.txt")
+    for path in list(folder.iterdir()):
+        path.with_suffix(".txt.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    for place in (folder, folder.as_uri()):
+        graph = load(train=place)
+        assert sorted(stored(graph)) == expected
+        assert stored(graph, "test") == [("c", "r", "New York")]
+    with pytest.raises(InputError, match=r"data\.valid: the OpenKE folder .* no valid2id\.txt"):
+        load(train=folder, valid=folder)
+
+
+def test_openke_and_columns(folder, write, load):
+    table = write("t.csv", "x,y,z\nd,e,r\n")
+    graph = load(train=[folder, table], columns={"head": "x", "relation": "z", "tail": "y"})
+    assert sorted(stored(graph)) == [("a", "r", "New York"), ("c", "q", "a"), ("d", "r", "e")]
+    (folder / "train2id.txt").write_text("1\n0 1 2\n")
+    assert read(folder / "train2id.txt", columns={"head": 0, "relation": 1, "tail": 2}) == [
+        ("a", "q", "c")
+    ]
+
+
+def test_partitioned_parquet(tmp_path):
+    triples = [("a", "007", "b"), ("c", "_is a/b", "d")]
+    pd.DataFrame(triples, columns=HEADER).to_parquet(tmp_path / "kg", partition_cols=["relation"])
+    assert sorted(read(tmp_path / "kg")) == triples
+
+
+def test_empty_rows_of_typed_tables(write, load):
+    rows = [("a", "r", "b"), (None, None, None)]
+    for source in (pd.DataFrame(rows, columns=HEADER), write("t.parquet", parquet(rows))):
+        graph = load(train=source)
+        assert (stored(graph), graph.summary["files"][0]["skipped"]) == (rows[:1], {"empty": 1})
+
+
+def test_dataframes_loaded_without_a_header():
+    rows = [("a", "b", "r")] * 4
+    frame = pd.DataFrame([("Edges", "by me", None), ("head", "tail", "relation"), *rows])
+    assert read(frame) == read(dd.from_pandas(frame, 2)) == [("a", "r", "b")] * 4
+    parts = dd.from_pandas(pd.DataFrame([("x", "y", "z"), ("a", "b", "r")]), 2)
+    columns = {"head": 0, "relation": 2, "tail": 1}
+    assert read(parts[parts[0] == "a"], columns=columns) == [("a", "r", "b")]
+
+
+def test_an_indented_json_document_is_refused_whole(write, load):
+    content = '[\n{"s": "a", "p": "r", "o": "b"},\n{"s": "c", "p": "r", "o": "d"}\n]\n'
+    with pytest.raises(InputError, match="line 1: a JSON document"):
+        load(train=write("t.json", content), bad_rows="skip")
+
+
+def test_a_repeated_header_of_json_arrays(write):
+    content = '["head", "relation", "tail"]\n["a", "r", "b"]\n'
+    assert read(write("t.jsonl", content * 2)) == [("a", "r", "b")] * 2
+
+
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        (pa.array([Decimal("250.00"), Decimal("2.50")]), ["250", "2.50"]),
+        (
+            pa.array([datetime.datetime(2020, 1, 2), datetime.datetime(2020, 1, 2, 3, 0, 10)]),
+            ["2020-01-02", "2020-01-02 03:00:10"],
+        ),
+        (
+            pa.array([bytes(16), b"\xff" * 16], pa.uuid()),
+            [str(uuid.UUID(int=0)), str(uuid.UUID(int=2**128 - 1))],
+        ),
+    ],
+)
+def test_parquet_types(column, labels, tmp_path):
+    pq.write_table(pa.table([["a", "b"], ["r", "r"], column], HEADER), tmp_path / "t.parquet")
+    assert [row[2] for row in read(tmp_path / "t.parquet")] == labels
+
+
+def test_parquet_columns_that_cannot_be_read(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table([["a"], ["r"], pa.array([b"\xff"]).view(pa.string())], HEADER), path)
+    with pytest.raises(InputError, match="the column 'tail' holds string, not UTF-8"):
+        read(path)
+    pq.write_table(pa.table([["a"], ["r"], ["b"]], ["x", "y", "x"]), path)
+    with pytest.raises(InputError, match="several columns are named 'x'"):
+        read(path, columns={"head": 0, "relation": 1, "tail": 2})
+
+
+def test_a_guessed_encoding_of_openke_labels_is_reported(folder, load):
+    (folder / "relation2id.txt").write_bytes("2\nв\t0\nq\t1\n".encode("cp1251"))
+    assert "the labels beside it are not UTF-8" in warnings(load(train=folder))[0]
+    assert sorted(load(train=folder, encoding="cp1251").relations) == ["q", "в"]

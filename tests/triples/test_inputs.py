@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from dtransx.config.data import SPLITS, Data
+from dtransx.config.loading import parse_override
 from dtransx.errors import InputError
 from dtransx.triples import named
 from dtransx.triples.inputs import changed, fingerprint, has_validation
@@ -146,3 +147,33 @@ def test_dataframes_are_compared_by_their_triples():
     assert changed(before, fingerprint(Data(train=swapped))) == "the dataframe in data.train"
     with pytest.raises(InputError, match=r"data\.train was a dataframe"):
         fingerprint(Data(**Data(train=frame).model_dump(mode="json")))
+
+
+def test_hidden_folders_and_lock_files_are_left_out(write, tmp_path):
+    folder = tmp_path / ".cache" / "kg"
+    write(".cache/kg/a.tsv", "a\tr\tb\n")
+    for name in (".ipynb_checkpoints/a.tsv", "_temporary/0/a.tsv", "~$a.tsv", "_b.tsv"):
+        write(f".cache/kg/{name}", "stale\tr\tb\n")
+    for place in (folder, folder / "**" / "*.tsv", folder.as_uri(), f"{folder.as_uri()}/*.tsv"):
+        assert read(place) == [("a", "r", "b")]
+    assert read(folder / "_*.tsv") == [("stale", "r", "b")]
+
+
+@pytest.mark.parametrize("name", ["kg_{}.tsv", "{}-00000.tsv", "{}/part-0.tsv", "split={}/0.tsv"])
+def test_a_folder_of_splits_is_not_trained_whole(name, write, load, tmp_path):
+    write(f"test/{name.format('train')}", "a\tr\tb\n")
+    assert load(train=tmp_path / "test").count("train") == 1
+    write(f"test/{name.format('validation')}", "a\tr\tc\n")
+    for place in (tmp_path / "test", (tmp_path / "test").as_uri()):
+        with pytest.raises(InputError, match="holds test or validation triples too"):
+            load(train=place)
+
+
+def test_a_named_folder_of_ones_own_may_have_a_header(origin, write, load):
+    write("local/mine/train.txt", "head\ttail\trelation\nc\td\tr\n")
+    assert stored(load(name="mine")) == [("c", "r", "d")]
+
+
+def test_a_pattern_without_quotes_gets_advice():
+    with pytest.raises(InputError, match=r"'\*\.tsv' in quotes"):
+        parse_override("data.train=*.tsv")

@@ -166,7 +166,10 @@ def test_ambiguity_shows_rows_and_names_the_setting(content, setting, answer, wr
 def test_an_unknown_header_is_never_trained_in_silence(write, load):
     with pytest.raises(InputError, match="may be a header"):
         read(write("n.csv", "drug,kind,gene\n" + "".join(f"{n},r,{n + 1}\n" for n in range(9))))
-    graph = load(train=write("w.csv", quoted([("drug", "kind", "gene"), *made_up(30)])))
+    with pytest.raises(InputError, match="may be a header"):
+        read(write("i.csv", quoted([("drug", "kind", "gene"), *made_up(30)])))
+    words = [(letter, "r", letter * 2) for letter in "abcdefgh"]
+    graph = load(train=write("w.csv", quoted([("drug (INN)", "kind", "gene.name"), *words])))
     assert "if it is a header, set data.header: true" in warnings(graph)[0]
 
 
@@ -293,3 +296,103 @@ def test_describe_escapes_control_characters(write, load):
     lines = describe(load(train=write("t.tsv", "\x1b[31mred\tr\tb\n")))
     assert any(r"\x1b[31mred | r | b" in line for line in lines)
     assert all(line.isprintable() for line in lines)
+
+
+IN_ORDER = {"head": 0, "relation": 1, "tail": 2}
+SWAPPED = {"head": 0, "relation": 2, "tail": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "answer"),
+    [
+        ("0,1,2\na,r,b\nc,q,d\n", "may be a header", {"header": True}),
+        ("V1,V2,V3\na,r,b\nc,q,d\n", "may be a header", {"header": True}),
+        ("_c0,_c1,_c2\na,r,b\nc,q,d\n", "may be a header", {"header": True}),
+        ("# Columns: head, tail, relation\na\tb\tr\nc\td\tq\n", "comment", {"columns": SWAPPED}),
+        (
+            "who,relation,where,from,to\na,r,b,1999,2004-05-01\nc,q,d,2001,\n",
+            "seem to hold dates",
+            {"columns": IN_ORDER},
+        ),
+        (
+            "subject,predicate,target,source\na,r,b,x\nc,q,d,x\n",
+            "'subject' or 'source'",
+            {"columns": IN_ORDER},
+        ),
+        (
+            "node1,relation,node2,label\na,r,b,1\nc,q,d,1\n",
+            "'label' or 'relation'",
+            {"columns": IN_ORDER},
+        ),
+    ],
+)
+def test_misleading_columns_stop_the_run(content, message, answer, write):
+    path = write("t.txt", content)
+    with pytest.raises(InputError, match=message):
+        read(path)
+    assert read(path, **answer) == TWO
+
+
+@pytest.mark.parametrize("stem", ["", "v"])
+def test_numbered_labels_are_no_header(stem, write):
+    rows = [tuple(f"{stem}{n}" for n in range(first, first + 3)) for first in (0, 5)]
+    assert read(write("t.tsv", tsv(rows))) == rows
+
+
+@pytest.mark.parametrize("columns", [None, IN_ORDER])
+def test_a_title_above_an_unknown_header(columns, write):
+    path = write("t.csv", "My drugs,,\ndrug,effect,gene\na,r,b\nc,q,d\n")
+    assert read(path, header=True, columns=columns) == TWO
+
+
+@pytest.mark.parametrize("first", [[], [HEADER]])
+def test_headers_of_joined_files(first, write, load, tiny_limits):
+    tiny_limits()
+    triples = made_up(300)
+    content = tsv([*first, *triples])
+    graph = load(train=write("t.tsv", content + b"Subject\tPredicate\tObject\na\tr\tb\n"))
+    assert sorted(stored(graph)) == sorted([*triples, TWO[0]])
+    assert "1 repeated header" in warnings(graph)[0]
+    path = write("t.tsv", content + b"Relation\tHead ID\tTail ID\nr\ta\tb\n")
+    with pytest.raises(InputError, match=f"line {301 + len(first)}: a header .* another order"):
+        load(train=path, bad_rows="skip")
+
+
+def test_a_header_in_the_first_file_only(write, load, tmp_path):
+    header = write("kg/a.csv", ":START_ID,:END_ID,:TYPE\n")
+    rows = write("kg/b.csv", "a,b,r\nc,d,q\n")
+    for train in ([header, rows], tmp_path / "kg"):
+        with pytest.raises(InputError, match=r"b\.csv: .*\{head: 0, relation: 2, tail: 1\}"):
+            load(train=train)
+        assert sorted(stored(load(train=train, columns=SWAPPED))) == TWO
+    headed = write("c.csv", "head,tail,relation\na,b,r\n")
+    assert sorted(stored(load(train=[headed, write("d.csv", "c,q,d\n")]))) == TWO
+    assert "unlike those of" in warnings(load(train=headed, test=rows))[0]
+
+
+def test_declared_columns_hold_beyond_the_first_rows(write):
+    triples = made_up(300)
+    content = tsv([*((*row, "") for row in triples), ("a", "r", "b", "a note")])
+    assert read(write("t.tsv", content), columns=IN_ORDER) == [*triples, TWO[0]]
+    assert read(write("t.tsv", "\t\t\n" * 3000 + "a\tb\tr\n"), columns=SWAPPED) == TWO[:1]
+
+
+@pytest.mark.parametrize(
+    ("actual", "stated"),
+    [
+        ("utf-8-sig", "latin-1"),
+        ("utf-16", "cp1251"),
+        ("utf-16-le", "utf-16"),
+        ("utf-16-be", "utf-16"),
+        ("utf-32-le", "utf-32"),
+        ("utf-32-be", "utf-32"),
+    ],
+)
+def test_a_stated_encoding_with_or_without_a_mark(actual, stated, write):
+    assert read(write("t.tsv", "é\tr\tb\n".encode(actual)), encoding=stated) == [("é", "r", "b")]
+
+
+def test_check_tells_of_skipped_rows_in_any_file(write, load):
+    paths = [write(f"{n:02}.tsv", "a\tr\tb\n" + "c\t\td\n" * (n == 11)) for n in range(12)]
+    lines = describe(load(train=paths, bad_rows="skip"))
+    assert any("11.tsv: rows skipped: 1 incomplete" in line for line in lines)

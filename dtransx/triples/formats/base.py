@@ -15,7 +15,7 @@ from dtransx.store.labels import TEXT
 from dtransx.triples.columns import Layout
 from dtransx.triples.sources import Source
 from dtransx.triples.streams import reading
-from dtransx.triples.tally import CP1252, INCOMPLETE, UTF8, RowError, Tally
+from dtransx.triples.tally import CP1252, EMPTY, INCOMPLETE, UTF8, RowError, Tally
 from dtransx.triples.text import MAX_LINE, TOO_LONG, Piece
 
 BATCH_ROWS = 100_000
@@ -67,11 +67,15 @@ class Reader(ABC):
         if (too_long := (lengths > MAX_LINE).any(axis=0)).any():
             raise RowError(int(batch.lines[too_long][0]), f"a cell is {TOO_LONG}")
         if (empty := (lengths == 0).any(axis=0)).any():
+            # An empty row of a typed table. With more columns, those may hold something
+            blank = ~lengths.any(axis=0) & bool(self.layout and self.layout.width == len(columns))
+            tally.skip(EMPTY, batch.lines[blank])
+            partial = empty & ~blank
             if self.source.split == "names":  # an id without a name is no fault
-                tally.skip(INCOMPLETE, batch.lines[empty])
-            else:
-                role = list(columns)[lengths[:, empty.argmax()].argmin()]
-                tally.bad(INCOMPLETE, batch.lines[empty], f"the {role} is empty")
+                tally.skip(INCOMPLETE, batch.lines[partial])
+            elif partial.any():
+                role = list(columns)[lengths[:, partial.argmax()].argmin()]
+                tally.bad(INCOMPLETE, batch.lines[partial], f"the {role} is empty")
             columns = {role: column.filter(~empty) for role, column in columns.items()}
         entry = self.source.entry
         if not isinstance(entry, File):

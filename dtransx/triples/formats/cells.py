@@ -12,7 +12,8 @@ from dtransx.store.labels import TEXT
 from dtransx.triples import tally as reasons
 from dtransx.triples.columns import Layout, Row
 from dtransx.triples.formats.base import Batch, mask
-from dtransx.triples.tally import Tally, escape
+from dtransx.triples.headers import END_NAME, sure_triple_columns
+from dtransx.triples.tally import RowError, Tally, escape
 
 LISTS = pa.list_(TEXT)
 SAMPLE_ROWS = 200
@@ -68,6 +69,17 @@ def find_comments(
     return hashed, mask(pc.starts_with(beginnings, "# "))
 
 
+def _header_like(
+    values: pa.Array, firsts: NDArray[np.int32], rows: NDArray[np.int64], layout: Layout
+) -> list[int]:
+    """The rows that have a name of a head or tail column where a label should be."""
+    found = np.zeros(len(rows), bool)
+    for role in ("head", "tail"):  # at most one of them now holds the relation's name
+        labels = values.take(firsts[rows] + layout.indices[role])
+        found |= mask(pc.match_substring_regex(labels, END_NAME))
+    return rows[found].tolist()
+
+
 def select(cells: Cells, layout: Layout, tally: Tally, *, at_start: bool) -> Batch:
     """The wanted columns of the rows that are data."""
     offsets = cells.rows.offsets.to_numpy()
@@ -103,6 +115,18 @@ def select(cells: Cells, layout: Layout, tally: Tally, *, at_start: bool) -> Bat
         for index in layout.indices.values():
             same = same[mask(pc.equal(values.take(firsts[same] + index), layout.header[index]))]
         skip(reasons.REPEATED_HEADER, np.isin(np.arange(len(left)), same))
+    if layout.guessed and "relation" in layout.indices:
+        for row in _header_like(values, firsts, np.flatnonzero(left), layout):
+            names = values.slice(firsts[row], counts[row]).to_pylist()
+            if (indices := sure_triple_columns(names)) == layout.indices:
+                tally.skip(reasons.REPEATED_HEADER, cells.lines[row : row + 1])
+                left[row] = False
+            elif indices:
+                raise RowError(
+                    int(cells.lines[row]),
+                    f"a header with the columns in another order ({escape(' | '.join(names))}); "
+                    "give each table as a file of its own, or set columns if this is a triple",
+                )
     if len(hashed := cells.lines[left & cells.hashed]):
         tally.remark(reasons.HASHED, hashed[0])
     firsts = firsts[left]

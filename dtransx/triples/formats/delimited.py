@@ -112,6 +112,8 @@ class Delimited(Reader):
         rows = trial.finder.rows
         hinted = bool(_EXCEL_HINT.match(sample.data))
         self.layout = layout = Finder(source, [r for r in rows if r.line > hinted]).layout()
+        self.rows = [row for row in trial.finder.data if row.line > layout.header_line][:4]
+        """The first below the header."""
         self.splitter = replace(trial.splitter, width=layout.width)
         if hinted and not layout.header:
             self.layout = replace(layout, header_line=1)

@@ -44,7 +44,10 @@ class Frame(Reader):
     def pieces(self, threads: int) -> list[Any]:
         if not self.is_dask:
             return [self.frame]
-        return list(self.frame.to_delayed())
+        first, *others = self.frame.to_delayed()
+        if self.layout and self.layout.header_line > 1:  # only the first has the title
+            first = first.iloc[self.layout.header_line - 1 :]
+        return [first, *others]
 
     def in_order(self) -> Iterator[Any]:
         return (piece.compute() if self.is_dask else piece for piece in self.pieces(1))
@@ -79,7 +82,7 @@ class Frame(Reader):
                     np.array(columns[role].to_pylist(), object) == header[index]
                     for role, index in self.layout.indices.items()
                 ]
-                keep = ~np.all(same, axis=0)
+                keep = ~np.all(same, axis=0) & (self.is_dask | (lines > self.layout.header_line))
                 columns, lines = {r: c.filter(keep) for r, c in columns.items()}, lines[keep]
             yield Batch(columns, lines)
 

@@ -1,6 +1,7 @@
 """JSON Lines: an object, or an array, to a line."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +13,12 @@ from dtransx.triples.columns import Finder, Row
 from dtransx.triples.formats.base import Batch, Reader
 from dtransx.triples.formats.cells import SAMPLE_ROWS
 from dtransx.triples.sources import Source
-from dtransx.triples.tally import COMMENT, EMPTY, MALFORMED, RowError, Tally
+from dtransx.triples.tally import COMMENT, EMPTY, MALFORMED, REPEATED_HEADER, RowError, Tally
 from dtransx.triples.text import Block, Piece, Text
 
 # Numbers stay as they are spelled; NaN is how pandas and Python write a missing value
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DOCUMENT = re.compile(r"\s*([\[{]|\[\s*[\[{].*,)\s*")
 
 
 def record(line: str) -> dict[str, Any] | list[Any]:
@@ -65,6 +67,9 @@ class JsonLines(Reader):
         records: dict[int, Any] = {}
         failure = None
         for number, line in _lines(sample, Tally()):
+            # Skipping its bad rows would leave just the last record, which has no comma after it
+            if not records and not failure and _DOCUMENT.fullmatch(line):
+                raise RowError(number, "a JSON document; JSON Lines has one record to a line")
             try:
                 records[number] = record(line)
             except ValueError as error:
@@ -104,15 +109,21 @@ class JsonLines(Reader):
         assert self.layout
         indices, header = self.layout.indices, self.layout.header
         keys = [header[i] if header and self.objects else i for i in indices.values()]
+        names = [header[i] for i in indices.values()] if header and not self.objects else None
         for block in self.text.blocks(piece, tally):
             rows, lines = [], []
             for number, line in _lines(block, tally):
                 if piece.start == 0 and number <= self.layout.header_line:
                     continue
                 try:
-                    rows.append(self._cells(line, keys))
-                    lines.append(number)
+                    cells = self._cells(line, keys)
                 except ValueError as error:
                     tally.bad(MALFORMED, [number], str(error))
+                    continue
+                if cells == names:
+                    tally.skip(REPEATED_HEADER, [number])
+                else:
+                    rows.append(cells)
+                    lines.append(number)
             columns = {r: pa.array([row[i] for row in rows], TEXT) for i, r in enumerate(indices)}
             yield Batch(columns, np.array(lines, np.int64))

@@ -15,9 +15,9 @@ from dtransx.triples.columns import Layout
 from dtransx.triples.formats.base import Batch, Reader, mask
 from dtransx.triples.formats.cells import select
 from dtransx.triples.formats.quoting import Splitter
-from dtransx.triples.sources import Source
+from dtransx.triples.sources import Source, find_text
 from dtransx.triples.streams import reading
-from dtransx.triples.tally import MALFORMED, RowError, Tally, escape
+from dtransx.triples.tally import CP1252, CP1252_LABELS, MALFORMED, RowError, Tally, escape
 from dtransx.triples.text import Block, Piece, Text, open_text
 
 _LABEL_FILES = ("entity2id.txt", "relation2id.txt")
@@ -26,16 +26,12 @@ _ENTRY = r"^ *(?P<label>.*[^ \t])[ \t]+(?P<id>[0-9]+)[ \t]*$"
 
 def companions(source: Source) -> list[Source]:
     """The files of entities' and relations' labels; none, if neither is beside the triples."""
-    if is_url(source.path):
-        import fsspec
-
-        paths = [f"{source.path.rpartition('/')[0]}/{name}" for name in _LABEL_FILES]
-        there = [system.exists(path) for system, path in map(fsspec.url_to_fs, paths)]
-    else:
-        paths = [str(Path(source.path).with_name(name)) for name in _LABEL_FILES]
-        there = [Path(path).is_file() for path in paths]
-    found = [replace(source, entry=source.entry.model_copy(update={"path": p})) for p in paths]
-    return found if any(there) else []
+    path = source.path
+    folder = path.rpartition("/")[0] if is_url(path) else str(Path(path).parent)
+    there = {name: find_text(folder, name.removesuffix(".txt")) for name in _LABEL_FILES}
+    paths = [found or f"{folder}/{name}" for name, found in there.items()]
+    sources = [replace(source, entry=source.entry.model_copy(update={"path": p})) for p in paths]
+    return sources if any(there.values()) else []
 
 
 def _count(block: Block) -> tuple[int | None, int]:
@@ -46,7 +42,7 @@ def _count(block: Block) -> tuple[int | None, int]:
     return None, 0
 
 
-def _labels(source: Source) -> tuple[pa.Array, pa.Array]:
+def _labels(source: Source, told: Tally) -> tuple[pa.Array, pa.Array]:
     """The ids and the labels in entity2id.txt or relation2id.txt."""
     tally = Tally()
     found = []
@@ -65,13 +61,19 @@ def _labels(source: Source) -> tuple[pa.Array, pa.Array]:
             raise RowError(*tally.first_bad)
     except RowError as error:
         raise InputError(f"{source.name}, line {error.line}: {error.problem}") from None
+    if CP1252 in tally.first_lines:
+        told.remark(CP1252_LABELS, 1)
     if not found:
         raise InputError(f"{source.name}: the file is empty")
     entries = pa.concat_arrays(found)
-    counts = entries.field("id").value_counts()
-    if len(counts) < len(entries):
-        twice = counts.field("values")[int(np.argmax(counts.field("counts")))]
-        raise InputError(f"{source.name}: the id {twice} is given to more than one label")
+    for field, other in (("id", "label"), ("label", "id")):
+        counts = entries.field(field).value_counts()
+        if len(counts) < len(entries):
+            twice = escape(counts.field("values")[int(np.argmax(counts.field("counts")))].as_py())
+            raise InputError(
+                f"{source.name}: the {field} {twice} is given to more than one {other}; "
+                f"repair it, or move {' and '.join(_LABEL_FILES)} away to train on the ids"
+            )
     return entries.field("id"), entries.field("label")
 
 
@@ -82,7 +84,12 @@ class OpenKE(Reader):
         super().__init__(source)
         self.text, self.companions = text, companions(source)
         self.count, line = _count(sample)
-        self.layout = Layout({"head": 0, "relation": 2, "tail": 1}, 3, header_line=line)
+        indices = {"head": 0, "relation": 2, "tail": 1}
+        # Names of columns can only be meant for the tables beside it
+        asked = source.entry.columns.model_dump() if source.entry.columns else {}
+        if asked and all(isinstance(column, int) for column in asked.values()):
+            indices = asked
+        self.layout = Layout(indices, max(indices.values()) + 1, header_line=line)
         if not self.companions:
             self.layout.doubts.append("no entity2id.txt is beside it, so the ids are the labels")
 
@@ -96,6 +103,7 @@ class OpenKE(Reader):
             else:
                 columns[role] = ids
                 unknown, problem = ~mask(pc.ascii_is_decimal(ids)), "not a number"
+                problem += f" (for a table of labels, set {self.source.setting('format')})"
             if (unknown := unknown & known).any():
                 shown = escape(ids[int(unknown.argmax())].as_py())
                 tally.bad(MALFORMED, batch.lines[unknown], f"the {role}'s id {shown} is {problem}")
@@ -104,7 +112,7 @@ class OpenKE(Reader):
 
     def batches(self, piece: Piece, tally: Tally) -> Iterator[Batch]:
         assert self.layout
-        tables: list[tuple[pa.Array, ...]] = [_labels(source) for source in self.companions]
+        tables: list[tuple[pa.Array, ...]] = [_labels(file, tally) for file in self.companions]
         rows = Splitter(" ", False, True).stream(self.text.blocks(piece, tally), tally, to_end=True)
         held: list[Batch] = []
         for cells in chain(rows, [None]):

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +27,25 @@ def as_text(column: pa.Array) -> pa.Array:
     """Raises one of Arrow's errors for a type that has no text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if getattr(column.type, "extension_name", None) == "arrow.uuid":
+        return pa.array([value and str(value) for value in column.to_pylist()], TEXT)
+    if pa.types.is_decimal(column.type):
+        return pc.replace_substring_regex(column.cast(TEXT), r"\.0*$", "")
+    if pa.types.is_timestamp(column.type):  # as a workbook's dates are spelled
+        return pc.replace_substring_regex(column.cast(TEXT), r"( 00:00:00)?\.0+$| 00:00:00$", "")
     if not pa.types.is_floating(column.type):
-        return column.cast(TEXT)
+        text = column.cast(TEXT)
+        text.validate(full=True)  # Parquet's strings are not checked to be UTF-8
+        return text
     # One missing value makes pandas store a column of integer ids as floats
     numbers = column.cast(pa.float64())
     whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**53))
     integers = pc.if_else(whole, numbers, 0.0).cast(pa.int64()).cast(TEXT)
     return pc.if_else(pc.is_nan(numbers), None, pc.if_else(whole, integers, column.cast(TEXT)))
+
+
+def _are_numbers(names: list[str]) -> bool:
+    return names == [str(number) for number in range(len(names))]
 
 
 def typed_layout(source: Source, names: list[str], first: list[list[object]]) -> Layout:
@@ -39,9 +54,20 @@ def typed_layout(source: Source, names: list[str], first: list[list[object]]) ->
         Row(line, ["" if cell is None else str(cell).strip(" ") for cell in cells])
         for line, cells in enumerate(first, 1)
     ]
-    if names == [str(number) for number in range(len(names))]:
+    if _are_numbers(names):
+        # A first partition may be empty, and the others have as many columns
+        rows = [row for row in rows if row.width] or [Row(1, ["..."] * len(names))]
         return Finder(source, rows).layout()
     return Finder(source, [Row(0, names), *rows]).headed(Row(0, names))
+
+
+def _partition_values(name: str) -> dict[str, str | None]:
+    """The columns that Spark, Dask and Arrow keep in folder names, as in relation=treats/."""
+    folders = [part.partition("=") for part in reversed(Path(name).parent.parts)]
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, _, value in reversed(list(takewhile(lambda parts: all(parts[:2]), folders)))
+    }
 
 
 class Parquet(Reader):
@@ -58,7 +84,15 @@ class Parquet(Reader):
             self.sizes = [parquet.metadata.row_group(group).num_rows for group in groups]
             first = next(parquet.iter_batches(10, columns=self.names, use_threads=False), None)
         columns = [_shown(column) for column in first.columns] if first else []
-        self.layout = typed_layout(source, self.names, [*map(list, zip(*columns, strict=True))])
+        self.partition = {k: v for k, v in _partition_values(source.name).items() if k not in names}
+        if _are_numbers(self.names):
+            self.partition = {}
+        self.names += self.partition
+        rows = [[*cells, *self.partition.values()] for cells in zip(*columns, strict=True)]
+        self.layout = typed_layout(source, self.names, rows)
+        for name in (self.names[index] for index in self.layout.indices.values()):
+            if self.names.count(name) > 1:
+                raise InputError(f"{source.name}: several columns are named {name!r}; rename them")
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -76,18 +110,21 @@ class Parquet(Reader):
         return [Piece(start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
     def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name in self.partition:
+            return pa.repeat(pa.scalar(self.partition[name], TEXT), len(batch))
         try:
             return as_text(batch[name])
         except pa.ArrowException:
-            problem = f"the column {name!r} holds {batch[name].type}, not text or numbers"
+            problem = f"the column {name!r} holds {batch[name].type}, not UTF-8 text or numbers"
             raise InputError(f"{self.source.name}: {problem}") from None
 
     def batches(self, piece: Piece, tally: Tally) -> Iterator[Batch]:
         assert self.layout
         names = {role: self.names[index] for role, index in self.layout.indices.items()}
         groups = range(len(self.sizes))[piece.start : piece.end]
+        stored = [name for name in names.values() if name not in self.partition]
         with self._open() as parquet:
-            for batch in parquet.iter_batches(BATCH_ROWS, groups, [*names.values()], False):
+            for batch in parquet.iter_batches(BATCH_ROWS, groups, stored, False):
                 lines = np.arange(len(batch)) + tally.lines + 1
                 skip = max(self.layout.header_line - tally.lines, 0) if piece.start == 0 else 0
                 tally.lines += len(batch)
