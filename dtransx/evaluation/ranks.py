@@ -9,10 +9,10 @@ from dtransx.evaluation.known import Answers, known_answers
 from dtransx.evaluation.limits import Limit
 from dtransx.lanes.cache import kernel
 from dtransx.models.base import HEAD, TAIL
-from dtransx.routines.scoring import Scorer
+from dtransx.routines.scoring import Scorer, lengths
 
 RAW, FILTERED = 0, 1
-TILE_QUERIES, TILE_ENTITIES = 128, 1024
+TILE_QUERIES, TILE_ENTITIES = 256, 1024
 
 
 @kernel
@@ -76,9 +76,10 @@ class _Tally:
         self._near = np.empty((TILE_QUERIES * TILE_ENTITIES, 3), np.int64)
         self.ahead = np.zeros((len(queries), 2))
 
-    def add(self, some: slice, ids: np.ndarray, points: np.ndarray) -> None:
+    def add(self, some: slice, ids: np.ndarray, points: np.ndarray, sizes: np.ndarray) -> None:
         scorer, queries, scores = self._scorer, self._queries[some], self._scores[some]
-        (values, errors), middle = scorer.estimate(queries, points), scorer.comparable(scores)
+        values, errors = scorer.estimate(queries, points, sizes)
+        middle = scorer.comparable(scores)
         known = self._known.of(some)
         ahead, bounds = self.ahead[some], (middle - errors, middle + errors)
         found = _count_clear_wins(values, *bounds, ids, known, ahead, self._near)
@@ -113,10 +114,10 @@ def rank(
     for run, ids, points in embedding.candidates(asked, limit):
         for offset in range(0, len(points), TILE_ENTITIES):
             tile = slice(offset, offset + TILE_ENTITIES)
+            sizes = lengths(points[tile])
             for start in range(run.start, run.stop, TILE_QUERIES):
-                tally.add(
-                    slice(start, min(start + TILE_QUERIES, run.stop)), ids[tile], points[tile]
-                )
+                some = slice(start, min(start + TILE_QUERIES, run.stop))
+                tally.add(some, ids[tile], points[tile], sizes)
     ranks = np.empty((2 * count, 2))
     ranks[order] = 1 + tally.ahead
     return ranks.reshape(count, 2, 2)

@@ -1,5 +1,6 @@
 """The command line. It imports the rest only once a command runs, so ``--help`` is quick."""
 
+import gc
 import json
 import logging
 import signal
@@ -60,6 +61,7 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a short command is mostly imports, which leave no garbage
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     if hasattr(sys.stdout, "reconfigure"):
@@ -75,4 +77,5 @@ def main() -> None:
             advice = "; the same command resumes from the last checkpoint"
             print("stopped" + advice * (sys.argv[1:2] == ["run"]), file=sys.stderr)
             status = 1
+    gc.freeze()  # or Python would search all that was imported once more on its way out
     sys.exit(status)

@@ -14,6 +14,7 @@ from dtransx.recipes.recipe import Recipe
 from dtransx.routines.parts import Rates
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
+from dtransx.trainer.lineage import Lineage
 
 
 @lru_cache(maxsize=4)
@@ -35,6 +36,7 @@ class Job:
     lr: tuple[float, float]  # of entities and of relations
     falls_over: int | None  # epochs
     warmup_epochs: int
+    freeze: bool  # the rows that come from the origin
 
     @classmethod
     def of(
@@ -59,6 +61,7 @@ class Job:
             (optimizer.lr, optimizer.relation_lr or optimizer.lr),
             training.epochs if optimizer.schedule == "linear" else None,
             settings.merge.warmup_epochs,
+            training.freeze,
         )
 
     def pooled(self) -> "Job":
@@ -70,6 +73,19 @@ class Job:
     def head_shares(self) -> np.ndarray:
         """For each relation, the chance that a negative replaces the head."""
         return _head_shares(self.graph, self.bernoulli)
+
+    def _may_move(self, kind: str, span: slice) -> np.ndarray:
+        if not self.freeze:
+            return np.ones(span.stop - span.start, F)
+        return (Lineage.beside(self.graph).rows(kind, span) < 0).astype(F)
+
+    def entity_boosts(self, group: int, block: int) -> np.ndarray:
+        """Each row's factor on the learning rate. One of 0 keeps the row as it is."""
+        span = self.layout.grid.span(block)
+        return self.weights.boosts(group, block) * self._may_move("entity", span)
+
+    def relation_boosts(self, ids: np.ndarray) -> np.ndarray:
+        return self._may_move("relation", slice(0, len(self.head_shares)))[ids]
 
     def rates(self, epoch: int) -> Rates:
         ends = (1 - at / self.falls_over if self.falls_over else 1 for at in (epoch, epoch + 1))

@@ -20,6 +20,9 @@ from dtransx.triples.rows import mix
 NEIGHBOURS = 32
 _MOST_NEWCOMERS, _MOST_BYTES = 1 << 15, 32 << 20  # in one task
 _AT_ONCE = 1 << 13
+# Under a dot product a query gives only a direction. A newcomer as long as its neighbours would
+# outscore the true answers to their other queries.
+_SHRUNK = 0.5
 _NEW, _OLD, _RELATION, _SIDE = range(4)  # a link's columns; _OLD and _RELATION as in the origin
 
 
@@ -79,6 +82,6 @@ def place_newcomers(
             if relations is not None and (old := links[some, _RELATION] >= 0).any():
                 vectors[old] = scorer.queries(vectors[old], relations, links[some, _RELATION:][old])
             np.add.at(sums, places[some], vectors)
-    if not model.metric.is_distance:  # a query then gives only a direction
-        sums *= (sizes / np.maximum(lengths(sums), 1e-30)).astype(np.float32)[:, None]
+    if not model.metric.is_distance:
+        sums *= (_SHRUNK * sizes / np.maximum(lengths(sums), 1e-30)).astype(np.float32)[:, None]
     Lineage.beside(graph.folder).write_starts(span.start, ids, sums / counts[:, None].astype("f4"))

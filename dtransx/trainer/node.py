@@ -36,7 +36,7 @@ def train_node(
     bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
     lent = open_loan(sources, parcels)
     table = np.concatenate([lent[block] for block in blocks])
-    entities = Rows(table, np.concatenate([job.weights.boosts(group, block) for block in blocks]))
+    entities = Rows(table, np.concatenate([job.entity_boosts(group, block) for block in blocks]))
     if relations.relations is not None:
         touched = relations.relations[bucket.relations]
     else:
@@ -45,7 +45,9 @@ def train_node(
 
     tallies = []
     with Team(job.layout.threads[group]) as team, one_blas_thread():
-        seat = Seat(job, bucket, entities, Rows(touched, np.ones(len(touched), np.float32)), team)
+        seat = Seat(
+            job, bucket, entities, Rows(touched, job.relation_boosts(bucket.relations)), team
+        )
         for epoch in epochs:
             span = meeting.step / meeting.steps, (meeting.step + 1) / meeting.steps
             place = job.seed, epoch, group, meeting.step, meeting.node

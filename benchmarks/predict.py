@@ -1,0 +1,161 @@
+"""The speed of one prediction and of many on FB15k-237, and memory on millions of entities.
+
+Times are CPU seconds with one BLAS thread, so other work on the machine matters little.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import arguments, hardware, header, layout, row, train
+from threadpoolctl import threadpool_limits
+
+import dtransx
+from dtransx.triples.named import locate
+from dtransx.triples.reading import read_labels
+
+COMMAND = [sys.executable, "-m", "dtransx.pipeline"]
+QUERIES, SIZES, DIM = 100_000, (1_000_000, 3_000_000), 100
+
+
+def usage(*command: object) -> tuple[float, float]:
+    """CPU seconds and the peak memory in MB."""
+    # A child's peak starts from its parent's size, so a small process stands between.
+    script = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1000)"
+    )
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    text = subprocess.check_output(
+        [sys.executable, "-c", script, *map(str, command)], env=environment
+    )
+    seconds, megabytes = map(float, text.split())
+    return seconds, megabytes
+
+
+def trained(folder: Path, name: str, data: dict[str, str], *overrides: str) -> Path:
+    (folder / f"{name}.yaml").write_text(json.dumps({"data": data}))
+    train(str(folder / name), folder / name, layout(), *overrides)
+    return folder / name
+
+
+def one(run: Path) -> None:
+    model = dtransx.load(run)
+    predict = [
+        *COMMAND,
+        "predict",
+        run,
+        "--head",
+        model.entities[0],
+        "--relation",
+        model.relations[0],
+    ]
+    pandas = [sys.executable, "-c", "import pandas"]
+    ours, theirs = np.min([[usage(*predict)[0], usage(*pandas)[0]] for _ in range(4)], axis=0)
+    header("One predict, s", "import pandas, s", "Ratio")
+    row(f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.1f}")
+
+
+def bulk(run: Path) -> None:
+    model, rng = dtransx.load(run), np.random.default_rng(0)
+    triples = pd.concat(table.to_pandas() for table in read_labels(locate("fb15k237")["train"]))
+    queries = triples.drop_duplicates(["head", "relation"])[["head", "relation"]]
+    heads, relations = queries.sample(QUERIES, replace=True, random_state=0).to_numpy().T
+    entities = np.asarray(model.entity_vectors)
+    vectors = entities[model.entities.find(heads)]
+    model.predict(heads[:2], relations[:2])
+
+    def products(tile: int, count: int) -> float:
+        out, started = np.empty((tile, len(entities)), np.float32), time.process_time()
+        for start in range(0, count, tile):
+            np.matmul(vectors[start : start + tile], entities.T, out=out)
+        return time.process_time() - started
+
+    with threadpool_limits(1):
+        bare = products(min((250, 1000, 2500), key=lambda tile: products(tile, 5000)), QUERIES)
+        started = time.process_time()
+        found = model.predict(heads, relations)
+        ours = time.process_time() - started
+    checked = rng.choice(QUERIES, 100, replace=False)
+    answers = found.set_index("query")
+    equal = sum(
+        answers.loc[n].reset_index(drop=True).equals(model.predict(heads[n], relations[n]))
+        for n in checked
+    )
+    header(f"Top 10 for {QUERIES:,}, s", "Bare products, s", "Relative speed", "Equal to single")
+    row(f"{ours:.1f}", f"{bare:.1f}", f"{bare / ours:.2f}", f"{equal} of {len(checked)}")
+
+
+def _made_up(folder: Path, entities: int, *overrides: str) -> Path:
+    """A run with start values only, on a graph in which later entities join earlier ones."""
+    heads = np.arange(0, entities, 2)
+    tails = np.concatenate([heads + 1, heads // 2])
+    frame = pd.DataFrame({"head": np.tile(heads, 2), "relation": tails % 7, "tail": tails})
+    frame.to_parquet(folder / f"{entities}.parquet")
+    settings = ["model.name=transe", f"model.dim={DIM}", "training.epochs=0", *overrides]
+    return trained(folder, str(entities), {"train": f"{entities}.parquet"}, *settings)
+
+
+# What an update does beyond any run: compare the graphs, place newcomers, and fill each block.
+_UPDATE = """
+import sys
+from dtransx.inference.opened import Opened
+from dtransx.layout import Grid
+from dtransx.trainer.start import Origin, start_rows
+from dtransx.trainer.update import prepare_update
+from dtransx.triples.tasks import Tasks
+new = Opened(sys.argv[2])
+recipe, graph = new.embedding.recipe, new.graph
+origin = Origin.open(sys.argv[1], recipe)
+prepare_update(Tasks(None), recipe, graph, origin, 0)
+grid = Grid.cut(len(graph.entities), new.manifest.settings["training"]["blocks"])
+for block in range(grid.count):
+    start_rows(recipe, graph, 0, origin, "entity", grid, block)
+"""
+_MISSPELT = """
+import sys, dtransx
+from dtransx.inference.lookup import close_matches
+assert close_matches(dtransx.load(sys.argv[1]).entities, "12345x")[0] == "'12345'"
+"""
+
+
+def memory(folder: Path) -> None:
+    header("Entities", "Table", "Close matches", "predict", "export --changed", "export", "Update")
+    for size in SIZES:
+        old = _made_up(folder, size * 95 // 100)
+        new = _made_up(folder, size, f"training.start_from={old}")
+        dtransx.load(new).predict("12", "3")  # compiles
+        commands = [
+            [sys.executable, "-c", _MISSPELT, new],
+            [*COMMAND, "predict", new, "--head", "12", "--relation", "3"],
+            [*COMMAND, "export", new, "--changed"],
+            [*COMMAND, "export", new],
+            [sys.executable, "-c", _UPDATE, old, new],
+        ]
+        cells = ("{1:.0f} MB, {0:.1f} s".format(*usage(*command)) for command in commands)
+        row(f"{size:,}", f"{size * DIM * 4 // 10**6:,} MB", *cells)
+
+
+def main() -> None:
+    options = arguments(__doc__, ["one", "bulk", "memory"])
+    folder = options.runs.absolute() / "predict"
+    folder.mkdir(parents=True, exist_ok=True)
+    print(hardware())
+    for name, part in (("one", one), ("bulk", bulk)):
+        if name in options.only:
+            part(
+                trained(folder, "fb15k237", {"name": "fb15k237"}, "training.epochs=1", *options.set)
+            )
+    if "memory" in options.only:
+        memory(folder)
+
+
+if __name__ == "__main__":
+    main()

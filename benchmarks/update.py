@@ -1,0 +1,81 @@
+"""An update against training from nothing, with 5% of FB15k-237's entities held out and added.
+
+Times are CPU seconds of the whole command, its workers included, so other work on the machine
+matters little.
+"""
+
+import json
+import resource
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from common import arguments, hardware, header, layout, row, train
+
+from dtransx.inference.candidates import Candidates
+from dtransx.inference.evaluate import Sample, link_prediction
+from dtransx.inference.opened import Opened
+from dtransx.triples.named import locate
+from dtransx.triples.reading import read_labels
+
+HELD_OUT, EPOCHS = 0.05, 10
+RUNS = {
+    "start-values": ["training.epochs=0"],  # first, since it also compiles
+    "from-nothing": [f"training.epochs={EPOCHS}"],
+    "update": ["training.epochs=1"],
+    "frozen": ["training.epochs=1", "training.freeze=true"],
+}
+
+
+def hold_out(path: Path) -> pa.Array:
+    """Write the training triples without some entities, and return those."""
+    triples = pa.concat_tables(read_labels(locate("fb15k237")["train"]))
+    entities = pa.chunked_array(triples["head"].chunks + triples["tail"].chunks).unique().sort()
+    chosen = np.random.default_rng(0).permutation(len(entities))[: int(HELD_OUT * len(entities))]
+    held = entities.take(chosen)
+    touched = pc.or_(pc.is_in(triples["head"], held), pc.is_in(triples["tail"], held))
+    pq.write_table(triples.filter(pc.invert(touched)), path)
+    return held
+
+
+def mrr_of_held(run: Path, held: pa.Array, split: str) -> float:
+    opened = Opened(run)
+    triples = Sample.stored(opened, split).triples
+    touched = np.isin(triples[:, ::2], opened.graph.entities.find(held)).any(axis=1)
+    anything = Candidates(opened.graph, None)
+    return link_prediction(opened, Sample(triples[touched], 0), anything, print)["filtered"]["mrr"]
+
+
+def cpu_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def main() -> None:
+    options = arguments(__doc__, list(RUNS))
+    folder = options.runs.absolute() / "update"
+    folder.mkdir(parents=True, exist_ok=True)
+    held = hold_out(folder / "old.parquet")
+    (folder / "old.yaml").write_text(json.dumps({"data": {"train": "old.parquet"}}))
+    (folder / "all.yaml").write_text(json.dumps({"data": {"name": "fb15k237"}}))
+    common = [layout(), *options.set]
+    train(str(folder / "old"), folder / "old", *common, f"training.epochs={EPOCHS}")
+
+    print(hardware())
+    header("Run", "Valid MRR", "Test MRR", "Test MRR, new entities", "CPU s", "Rounds, wall s")
+    for name in options.only:
+        origin = [] if name == "from-nothing" else [f"training.start_from={folder / 'old'}"]
+        before = cpu_seconds()
+        found = train(
+            str(folder / "all"), folder / name, *common, *origin, *RUNS[name], "--overwrite"
+        )
+        seconds = cpu_seconds() - before
+        figures = [found[split]["filtered"]["mrr"] for split in ("valid", "test")]
+        figures.append(mrr_of_held(folder / name, held, "test"))
+        rounds = found["training"]["seconds"]
+        row(name, *(f"{mrr:.4f}" for mrr in figures), f"{seconds:.1f}", f"{rounds:.1f}")
+
+
+if __name__ == "__main__":
+    main()
