@@ -1,7 +1,7 @@
 """An update against training from nothing, with 5% of FB15k-237's entities held out and added.
 
 Times are CPU seconds of the whole command, its workers included, so other work on the machine
-matters little.
+matters little. The command gets the training triples only; the test is ranked afterwards.
 """
 
 import json
@@ -14,8 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from common import arguments, hardware, header, layout, row, train
 
-from dtransx.inference.candidates import Candidates
-from dtransx.inference.evaluate import Sample, link_prediction
+from dtransx.evaluation.known import known_triples
+from dtransx.evaluation.metrics import summarize
+from dtransx.evaluation.ranks import rank
+from dtransx.inference.evaluate import Sample
+from dtransx.inference.inputs import TripleFile
 from dtransx.inference.opened import Opened
 from dtransx.triples.named import locate
 from dtransx.triples.reading import read_labels
@@ -40,12 +43,19 @@ def hold_out(path: Path) -> pa.Array:
     return held
 
 
-def mrr_of_held(run: Path, held: pa.Array, split: str) -> float:
-    opened = Opened(run)
-    triples = Sample.stored(opened, split).triples
-    touched = np.isin(triples[:, ::2], opened.graph.entities.find(held)).any(axis=1)
-    anything = Candidates(opened.graph, None)
-    return link_prediction(opened, Sample(triples[touched], 0), anything, print)["filtered"]["mrr"]
+def mrr(run: Path, held: pa.Array) -> list[float]:
+    """Filtered by all three splits: of the test triples, and of those with a new entity."""
+    opened, paths = Opened(run), locate("fb15k237")
+    valid, test = (
+        Sample.read(TripleFile(opened, key, paths[key], {})) for key in ("valid", "test")
+    )
+    known = [*known_triples(opened.graph), valid.triples, test.triples]
+    ranks = rank(opened.embedding, test.triples, known)
+    is_new = np.isin(test.triples[:, ::2], opened.graph.entities.find(held)).any(axis=1)
+    return [
+        summarize(some, unseen, len(opened.graph.entities), tie_unseen=True)["filtered"]["mrr"]
+        for some, unseen in ((ranks, test.unseen), (ranks[is_new], 0))
+    ]
 
 
 def cpu_seconds() -> float:
@@ -58,12 +68,12 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     held = hold_out(folder / "old.parquet")
     (folder / "old.yaml").write_text(json.dumps({"data": {"train": "old.parquet"}}))
-    (folder / "all.yaml").write_text(json.dumps({"data": {"name": "fb15k237"}}))
+    (folder / "all.yaml").write_text(json.dumps({"data": {"train": locate("fb15k237")["train"]}}))
     common = [layout(), *options.set]
     train(str(folder / "old"), folder / "old", *common, f"training.epochs={EPOCHS}")
 
     print(hardware())
-    header("Run", "Valid MRR", "Test MRR", "Test MRR, new entities", "CPU s", "Rounds, wall s")
+    header("Run", "Test MRR", "Test MRR, new entities", "CPU s", "Rounds, wall s")
     for name in options.only:
         origin = [] if name == "from-nothing" else [f"training.start_from={folder / 'old'}"]
         before = cpu_seconds()
@@ -71,10 +81,8 @@ def main() -> None:
             str(folder / "all"), folder / name, *common, *origin, *RUNS[name], "--overwrite"
         )
         seconds = cpu_seconds() - before
-        figures = [found[split]["filtered"]["mrr"] for split in ("valid", "test")]
-        figures.append(mrr_of_held(folder / name, held, "test"))
-        rounds = found["training"]["seconds"]
-        row(name, *(f"{mrr:.4f}" for mrr in figures), f"{seconds:.1f}", f"{rounds:.1f}")
+        figures = (f"{value:.3f}" for value in mrr(folder / name, held))
+        row(name, *figures, f"{seconds:.1f}", f"{found['training']['seconds']:.1f}")
 
 
 if __name__ == "__main__":

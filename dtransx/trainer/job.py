@@ -65,7 +65,7 @@ class Job:
         )
 
     def pooled(self) -> "Job":
-        """The job of the warm-up. Replicas that start apart settle on vectors that average badly."""
+        """The warm-up's job. Replicas that start apart settle on vectors that average badly."""
         weights = replace(self.weights, shares=replace(self.weights.shares, pooled=True))
         return replace(self, layout=self.layout.pooled(), weights=weights)
 
