@@ -12,7 +12,13 @@ from dtransx.models.base import Model, Table, sign, split, uniform
 from dtransx.models.complex import times
 from dtransx.models.metrics import MODULUS
 
-RECIPES: dict[str, Any] = {"nll": {}}
+RECIPES: dict[str, Any] = {
+    "nll": {
+        "loss": {"margin": 6.0},
+        "negatives": {"count": 32},
+        "optimizer": {"lr": 0.1, "relation_lr": 0.5},
+    }
+}
 
 
 def query(entity: Vector, relation: Vector, side: int, out: Vector, dim: int) -> None:

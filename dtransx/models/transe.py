@@ -8,7 +8,13 @@ from dtransx.models.base import Model, Table, normal, sign
 from dtransx.models.constraints import unit_ball
 from dtransx.models.metrics import L1, L2
 
-RECIPES: dict[str, Any] = {"margin": {}}
+RECIPES: dict[str, Any] = {
+    "nll": {
+        "model": {"bounded": False},
+        "loss": {"margin": 9.0},
+        "optimizer": {"lr": 0.05, "relation_lr": 0.2},
+    }
+}
 
 
 def query(entity: Vector, relation: Vector, side: int, out: Vector, dim: int) -> None:

@@ -10,7 +10,14 @@ from dtransx.lanes.form import ZERO, Vector, lanes
 from dtransx.models import transe
 from dtransx.models.base import Model, Table
 
-RECIPES: dict[str, Any] = {"margin": {}}
+RECIPES: dict[str, Any] = {  # small, since each negative costs a matrix product
+    "nll": {
+        "model": {"dim": 50, "bounded": False},
+        "loss": {"margin": 6.0},
+        "negatives": {"count": 8},
+        "optimizer": {"lr": 0.1},
+    }
+}
 
 
 def project(entity: Vector, relation: Vector, out: Vector, dim: int) -> None:
