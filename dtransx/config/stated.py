@@ -1,7 +1,9 @@
 """What the user stated: a file or a mapping, with overrides applied and paths made absolute."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +36,16 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's would raise for "~nobody-known")
+
+
 def _absolute(path: Any, base: Path, key: str) -> Any:
     if not isinstance(path, str):
         return path  # validation will name it
     if not path or "://" in path or "\0" in path:
         raise InputError(f"{key}: should be a path on this machine, not {path!r}")
-    return os.path.normpath(base / Path(path).expanduser())
+    return os.path.normpath(base / _expanded(path))
 
 
 def _normalize(raw: Raw, base: Path) -> Raw:
@@ -67,13 +73,23 @@ def _normalize(raw: Raw, base: Path) -> Raw:
     return raw
 
 
+def _follow_run(raw: Raw, path: Path) -> Raw:
+    """A run's own config means the folder that it is in, though that was moved or copied."""
+    if path.name == "config.yaml":
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            manifest = json.loads(path.with_name("manifest.json").read_bytes())
+            if raw["output"] == manifest["settings"]["output"]:
+                return raw | {"output": str(path.parent)}
+    return raw
+
+
 def stated(config: Config, overrides: Sequence[str] = ()) -> Raw:
     here = Path.cwd()
     if isinstance(config, Mapping):
         raw, base, name = _plain(config), here, "run"
     elif isinstance(config, str | os.PathLike):
-        path = Path(config).expanduser().absolute()
-        raw, base, name = _plain(read_config(path)), path.parent, path.stem
+        path = _expanded(config).absolute()
+        raw, base, name = _follow_run(_plain(read_config(path)), path), path.parent, path.stem
     else:
         raise InputError(f"the config should be a path or a mapping, not {type(config).__name__}")
     raw = _normalize(raw, base)

@@ -10,7 +10,7 @@ from distributed import Client, KilledWorker
 
 from dtransx.cluster.connect import await_workers
 from dtransx.config.settings import Settings
-from dtransx.errors import RunError
+from dtransx.errors import InputError, RunError
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.metrics import figures
 from dtransx.evaluation.ranks import FILTERED
@@ -62,6 +62,10 @@ class Rounds:
                 f"there are no validation triples to tell when to stop, so training takes "
                 f"{self._end} epochs; training.epochs chooses another number"
             )
+        elif self._training.keep == "best" and not self._validate_every:
+            self._monitor.warn(
+                "there are no validation triples to tell which model is best, so the last is kept"
+            )
         self._monitor.stage("compiling and loading")
         setbacks, reached = 0, self.manifest.last
         while True:
@@ -79,7 +83,10 @@ class Rounds:
                         f"the cluster keeps failing, and the last checkpoint is kept: {error}"
                     ) from error
                 self._monitor.warn(f"going back to the last checkpoint: {error}")
-                await_workers(self._client, self._settings.cluster.wait_seconds)
+                try:
+                    await_workers(self._client, self._settings.cluster.wait_seconds)
+                except InputError as lack:  # by now, no fault of the settings
+                    raise RunError(str(lack)) from error
 
     def _diverged(self) -> str:
         if self.manifest.last is None:
@@ -87,7 +94,8 @@ class Rounds:
         kept = self._run.checkpoint(self.manifest.last).state["epoch"]
         return (
             f"training diverged by epoch {self.state.epoch}: the loss or the vectors are not "
-            f"finite. The checkpoint of epoch {kept} is kept. Try a lower optimizer.lr"
+            f"finite. The checkpoint of epoch {kept} is kept. Try a lower optimizer.lr, "
+            "with --overwrite or another output"
         )
 
     def _begin(self, origin: Origin | None) -> None:

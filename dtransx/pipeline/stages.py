@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from distributed import Client
+from distributed import Client, KilledWorker
 
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.connect import connect
@@ -13,7 +13,7 @@ from dtransx.config.settings import Settings
 from dtransx.config.stated import Config
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.split import split
-from dtransx.errors import InputError
+from dtransx.errors import InputError, RunError
 from dtransx.inference.model import TrainedModel
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.request import Request
@@ -29,11 +29,27 @@ from dtransx.triples.inputs import fingerprint
 
 def _refuse_own_origin(settings: Settings, run: RunFolder) -> None:
     origin = settings.training.start_from
-    if origin and Path(origin).resolve() == Path(run.folder.path):
+    if origin and RunFolder.at(origin) == run:
         raise InputError(
             "training.start_from names the output folder itself, and a run that is started from "
             "stays untouched; choose another output"
         )
+
+
+def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
+    """Like an input file, an origin may move but not change. It may also be gone."""
+    path = settings.training.start_from
+    origin = RunFolder.at(path).manifest() if path and before.origin else None
+    if origin is None or before.origin is None:
+        return before
+    if Path(str(origin.result)).name != before.origin["checkpoint"]:
+        raise InputError(
+            f"training.start_from: the model in {path} is not the one that the run in "
+            f"{settings.output} started from; choose another output, or replace this run with "
+            "--overwrite"
+        )
+    training = before.settings["training"] | {"start_from": path}
+    return replace(before, settings=before.settings | {"training": training})
 
 
 def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dict[str, str]:
@@ -60,9 +76,7 @@ def _run_on(
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, recipe)
-            manifest = replace(
-                manifest, origin={"checkpoint": Path(origin.checkpoint.folder.path).name}
-            )
+            manifest = replace(manifest, origin={"checkpoint": origin.checkpoint.name})
         monitor.stage("reading the data")
         manifest = replace(manifest, graph=run.fresh("graph"))
         settings = request.resolved(
@@ -112,13 +126,12 @@ def run(
             monitor.warn(finding)
         before = None if overwrite else folder.manifest()
         inputs = fingerprint(request.settings.data, before.inputs if before else None)
-        manifest = Manifest(sources=request.sources)
+        manifest = Manifest(stated=sorted(request.keys), sources=request.sources)
         if before:
+            before = _follow_origin(before, request.settings)
             settings = continued(before, request.settings, request.sources, request.keys, inputs)
             request, manifest = Request(settings, before.sources, request.keys), before
-        manifest = replace(
-            manifest, inputs=inputs, stated=sorted({*request.keys, *manifest.stated})
-        )
+        manifest = replace(manifest, inputs=inputs)
         if before and _is_finished(folder, before, request.settings):
             monitor.say(f"the run in {folder.folder} is already finished")
             if not folder.folder.exists(REPORT):
@@ -131,6 +144,11 @@ def run(
                 monitor.dashboard(connected, Path(folder.folder.path).name),
             ):
                 capacity = Capacity.local() if is_local else Capacity.of(connected)
-                _run_on(connected, capacity, request, folder, manifest, monitor)
+                try:
+                    _run_on(connected, capacity, request, folder, manifest, monitor)
+                except KilledWorker as error:
+                    raise RunError(
+                        f"workers keep dying, perhaps for lack of memory: {error}"
+                    ) from error
             monitor.say(f"the run is in {folder.folder}")
     return TrainedModel(folder.folder.path, trust_code=True)

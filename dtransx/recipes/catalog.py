@@ -7,8 +7,11 @@ from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
 
+from pydantic import PydanticUserError, TypeAdapter
+
+from dtransx.config.settings import Settings
 from dtransx.errors import InputError
-from dtransx.recipes.user_files import execute, is_user_file, pointing_into
+from dtransx.recipes.user_files import execute, is_user_file
 
 _PACKAGES = {
     "model": "dtransx.models",
@@ -32,12 +35,49 @@ def names(kind: str) -> list[str]:
     return sorted(found.name for found in modules if _built_in(kind, found.name))
 
 
+def _is_sections(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(each, dict) for each in value.values())
+
+
+def _check_declarations(kind: str, path: str, module: ModuleType) -> None:
+    """These mistakes would surface outside the file, where no traceback leads back into it."""
+    make = getattr(module, kind, None)
+    if not callable(make):
+        raise InputError(f"{path}: a {kind} file needs a function named {kind}()")
+    recipes = getattr(module, "RECIPES", {})
+    if not (_is_sections(recipes) and all(map(_is_sections, recipes.values()))):
+        example = {"margin": {"optimizer": {"lr": 0.01}}}
+        raise InputError(f"{path}: RECIPES should be such as {example}")
+    if not _is_sections(getattr(module, "DEFAULTS", {})):
+        raise InputError(f"{path}: DEFAULTS should be such as {{'optimizer': {{'lr': 0.01}}}}")
+
+    code = getattr(make, "__code__", None)
+    line = f", line {code.co_firstlineno}" if code and code.co_filename == path else ""
+    where = f"{path}{line}: {kind}()"
+    try:
+        parameters = inspect.signature(make, eval_str=True).parameters
+    except Exception as error:  # an annotation in quotes is the user's code too
+        raise InputError(f"{where} has arguments that cannot be read: {error}") from None
+    if kind == "model" and "dim" not in parameters:
+        raise InputError(f"{where} needs an argument named dim")
+    section: Any = Settings.model_fields[kind].annotation
+    taken = {*section.model_fields, *dir(section)} - ({"dim"} if kind == "model" else set())
+    for name, parameter in parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise InputError(f"{where} gets its settings by name, so {name} cannot be an argument")
+        if name in taken or name.startswith("_"):
+            raise InputError(f"{where} needs another name for {name}: {kind}.{name} is reserved")
+        try:
+            TypeAdapter(Any if parameter.annotation is parameter.empty else parameter.annotation)
+        except PydanticUserError:
+            raise InputError(f"{where} gives {name} a type that no setting can have") from None
+
+
 def find(kind: str, name: Any, sources: dict[str, str]) -> ModuleType:
     """The module with the function named ``kind``, which makes the piece."""
     if is_user_file(name):
         own = execute(name, sources[name])
-        if not callable(getattr(own, kind, None)):
-            raise InputError(f"{name}: a {kind} file needs a function named {kind}()")
+        _check_declarations(kind, name, own)
         return own
     if isinstance(name, str) and (module := _built_in(kind, name)):
         return module
@@ -51,8 +91,7 @@ def find(kind: str, name: Any, sources: dict[str, str]) -> ModuleType:
 def options(kind: str, module: ModuleType) -> dict[str, tuple[Any, Any]]:
     """The type and default of each setting that a piece adds to its section."""
     found = {}
-    with pointing_into(module.__file__ or ""):
-        parameters = inspect.signature(getattr(module, kind), eval_str=True).parameters
+    parameters = inspect.signature(getattr(module, kind), eval_str=True).parameters
     for name, parameter in parameters.items():
         default = ... if parameter.default is parameter.empty else parameter.default
         guess = type(default) if isinstance(default, bool | int | float | str) else Any

@@ -35,7 +35,7 @@ class Manifest:
 
     format: int = FORMAT
     settings: dict[str, Any] = field(default_factory=dict)
-    stated: list[str] = field(default_factory=list)  # the dotted keys that the user gave
+    stated: list[str] = field(default_factory=list)  # the dotted keys that the user first gave
     sources: dict[str, str] = field(default_factory=dict)  # of the user's own pieces, by path
     inputs: Any = None
     origin: dict[str, Any] | None = None  # the run and the checkpoint that this one started from
@@ -57,7 +57,7 @@ class RunFolder:
 
     @classmethod
     def at(cls, path: Any) -> "RunFolder":
-        return cls(Folder(str(Path(path).expanduser().resolve())))
+        return cls(Folder(os.path.realpath(os.path.expanduser(path))))  # noqa: PTH111 (Path's raise)
 
     def manifest(self) -> Manifest | None:
         if not self.folder.exists(MANIFEST):
@@ -103,9 +103,9 @@ class RunFolder:
             for name in RECORDS:
                 self.folder.remove(name)
         self.folder.write_json(MANIFEST, asdict(manifest))
-        if not (before and before.settings == manifest.settings and self.folder.exists(CONFIG)):
-            text = yaml.safe_dump(manifest.settings, sort_keys=False, allow_unicode=True)
-            self.folder.write(CONFIG, text.encode())
+        text = yaml.safe_dump(manifest.settings, sort_keys=False, allow_unicode=True).encode()
+        if not (self.folder.exists(CONFIG) and self.folder.read(CONFIG) == text):
+            self.folder.write(CONFIG, text)
 
     def append(self, record: str, content: bytes, *, durable: bool = False) -> None:
         with Path(self.folder.path, record).open("ab") as file:
@@ -133,14 +133,14 @@ class RunFolder:
         from filelock import FileLock, Timeout
 
         path, lock = Path(self.folder.path), FileLock(Path(self.folder.path, _CLAIM))
-        is_new = not path.exists()
-        taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
-        if self.manifest() is None and taken:
-            raise InputError(
-                f"output: {path} has a {min(taken)} that dtransx did not write; "
-                "choose another folder"
-            )
         try:
+            is_new = not path.exists()
+            taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
+            if self.manifest() is None and taken:
+                raise InputError(
+                    f"output: {path} has a {min(taken)} that dtransx did not write; "
+                    "choose another folder"
+                )
             path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
             self.folder.write(".probe", b"")

@@ -107,3 +107,22 @@ def test_a_file_that_is_missing_or_holds_no_piece(train, tmp_path):
         (tmp_path / "own.py").write_text(text)
         with pytest.raises(InputError, match=message):
             train(loss=tmp_path / "own.py")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        ("model", "def model(size=4): ...", "line 1: .*needs an argument named dim"),
+        ("optimizer", "def optimizer(lr=0.1): ...", r"optimizer\.lr is reserved"),
+        ("loss", "def loss(_margin=1.0): ...", "another name for _margin"),
+        ("loss", "def loss(**options): ...", "options cannot be an argument"),
+        ("loss", "def loss(margin: 'Missing' = 1): ...", "'Missing' is not defined"),
+        ("loss", "import numpy\ndef loss(m: numpy.ndarray = 1): ...", "line 2: .*gives m a type"),
+        ("loss", "DEFAULTS = {'lr': 1}\ndef loss(): ...", "DEFAULTS should be"),
+        ("model", "RECIPES = ['margin']\ndef model(dim): ...", "RECIPES should be"),
+    ],
+)
+def test_a_mistake_in_what_a_file_declares_is_named(tmp_path, kind, text, message):
+    (tmp_path / "own.py").write_text(text)
+    with pytest.raises(InputError, match=rf"own\.py.*{message}"):
+        check(tiny_config(**{kind: tmp_path / "own.py"}))

@@ -3,14 +3,16 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from distributed import KilledWorker
 
 import dtransx
-from dtransx import InputError
+from dtransx import InputError, RunError
 from dtransx.store.run import RunFolder
-from tests.support import ARCHIPELAGO, DIM, bits, snapshot
+from tests.support import ARCHIPELAGO, DIM, bits, snapshot, write_triples
 
 
 @pytest.fixture
@@ -155,3 +157,79 @@ def test_resuming_on_another_machine_warns(train, output, capsys):
     (output / "manifest.json").write_text(json.dumps(manifest))
     train(output=output, training={"epochs": 4})
     assert "another machine (cpu abacus" in capsys.readouterr().err
+
+
+def test_a_copied_runs_own_config_continues_the_copy(train, client, output, tmp_path):
+    train(output=output)
+    before, copy = snapshot(output), shutil.copytree(output, tmp_path / "copy")
+    config = copy / "config.yaml"
+    config.write_text(config.read_text().replace("epochs: 3", "epochs: 5"))
+    dtransx.run(config, client=client)
+    assert bits(dtransx.load(copy)) == bits(train(training={"epochs": 5}))
+    assert snapshot(output) == before
+
+
+def test_resuming_by_the_runs_own_config_keeps_the_first_command_valid(train, client, output):
+    wanted = bits(train(output=output, training={"patience": 1}))
+    (output / "metrics.json").unlink()
+    dtransx.run(output / "config.yaml", client=client)
+    assert bits(train(output=output, training={"patience": 1})) == wanted
+
+
+def test_an_origin_may_move_but_not_change(train, output, tmp_path):
+    def update(epochs, origin, **sections):
+        return train(training={"epochs": epochs, "start_from": tmp_path / origin}, **sections)
+
+    train(output=tmp_path / "origin")
+    unbroken = bits(update(4, "origin"))
+    update(2, "origin", output=output)
+    (tmp_path / "origin").rename(tmp_path / "moved")
+    assert bits(update(4, "moved", output=output)) == unbroken
+    train(output=tmp_path / "moved", training={"epochs": 5})
+    before = snapshot(output)
+    with pytest.raises(InputError, match=r"training\.start_from: .*moved is not the one"):
+        update(4, "moved", output=output)
+    assert snapshot(output) == before
+
+
+def test_a_config_that_a_crash_left_behind_is_brought_up_to_date(train, output):
+    train(output=output)
+    stale = (output / "config.yaml").read_text()
+    train(output=output, training={"epochs": 5})
+    (output / "metrics.json").unlink()
+    (output / "config.yaml").write_text(stale)
+    train(output=output, training={"epochs": 5})
+    assert "epochs: 5" in (output / "config.yaml").read_text()
+
+
+def test_odd_paths_are_bad_input(train, tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    for name in ("x" * 300, "loop"):
+        with pytest.raises(InputError, match="output: cannot write"):
+            train(output=tmp_path / name)
+    with pytest.raises(InputError, match="cannot read the config"):
+        dtransx.run("~no-such-user/job.yaml")
+    with pytest.raises(InputError, match="not a run folder"):
+        dtransx.load("~no-such-user/run")
+    with pytest.raises(InputError, match="not a run folder"):
+        train(training={"epochs": 1, "start_from": "~no-such-user/run"})
+
+
+def test_workers_dying_in_the_evaluation_cost_no_training(train, output, monkeypatch):
+    def die(*_):
+        raise KilledWorker("rank", SimpleNamespace(address="tcp://127.0.0.1:1"), 3)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("dtransx.pipeline.results.rank_triples", die)
+        with pytest.raises(RunError, match="workers keep dying"):
+            train(output=output)
+    kept = RunFolder.at(output).manifest().last
+    assert train(output=output).metrics["training"]["epochs"] == 3
+    assert RunFolder.at(output).manifest().last == kept
+
+
+def test_keeping_the_best_without_validation_triples_says_so(train, tmp_path, capsys):
+    data = {"train": write_triples(tmp_path / "t.tsv", "a r b, b r c")}
+    model = train(data=data, training={"epochs": 2, "keep": "best"})
+    assert model.metrics["training"]["kept_epoch"] == 2
+    assert "the last is kept" in " ".join(capsys.readouterr().err.split())
