@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 
 run: $(VENV)/.base
 	$(BIN)/dtransx run pipelines/archipelago.yaml --overwrite
-	$(BIN)/dtransx predict runs/archipelago --head Brightgate --relation road_to -k 5
+	$(BIN)/dtransx predict runs/archipelago --relation exports --tail honey -k 5
 
 test: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

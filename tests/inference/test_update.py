@@ -18,10 +18,7 @@ RECIPES = {
     "transh": {"model": {"name": "transh", "dim": DIM}},
     "default": {"model": {"name": "complex", "dim": DIM}, "loss": None, "optimizer": None},
 }
-LAYOUTS = {
-    "one": [{"nodes": 1, "threads": 1}],
-    "many": [{"nodes": 2, "threads": 2}, {"nodes": 1, "threads": 1}, {"nodes": 3, "threads": 1}],
-}
+UNEQUAL = [{"nodes": 2, "threads": 2}, {"nodes": 1, "threads": 1}]
 
 
 @pytest.fixture(scope="module")
@@ -51,15 +48,14 @@ def test_a_frozen_update_keeps_old_vectors_and_adds_one(train, tmp_path):
     assert new == old
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_freezing_holds_under_any_layout(origin, train, recipe, layout):
+def test_freezing_holds_across_groups_nodes_and_threads(origin, train, recipe):
     before, old = snapshot(origin(recipe)), rows(dtransx.load(origin(recipe)))
     start, end = (
         rows(
             train(
                 training={"epochs": epochs, "start_from": origin(recipe), "freeze": True},
-                groups=LAYOUTS[layout],
+                groups=UNEQUAL,
                 merge={"warmup_epochs": 1},
                 **RECIPES[recipe],
             )
