@@ -32,14 +32,13 @@ def _cells(metrics: dict[str, Any]) -> tuple[object, ...]:
 def defaults(args: argparse.Namespace) -> None:
     header("Defaults", "MRR", "Hits@10", "Epochs", "Training, s")
     for graph in ("fb15k237", "wn18rr", "codex-s", "umls"):
-        data, folder = [f"data.name={graph}"], Path(os.environ.get("DTRANSX_DATA", "."), graph)
-        if graph not in EQUAL_EPOCHS:
-            if not folder.is_dir():
-                continue
-            files = (f"data.{split}={folder}/{split}.txt*" for split in ("train", "valid", "test"))
-            data = ["data.name=null", *files, "evaluation.unseen=tie"]
+        if (
+            graph not in EQUAL_EPOCHS
+            and not Path(os.environ.get("DTRANSX_DATA", ""), graph).is_dir()
+        ):
+            continue
         output = args.runs / f"default-{graph}"
-        row(graph, *_cells(train("default", output, *data, layout(), *args.set)))
+        row(graph, *_cells(train("default", output, f"data.name={graph}", layout(), *args.set)))
 
 
 def shipped(args: argparse.Namespace) -> None:

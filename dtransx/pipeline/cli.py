@@ -74,7 +74,8 @@ def main() -> None:
     except SystemExit as stop:
         status = stop.code
         if status == 130:  # how typer reports an interrupt
-            advice = "; the same command resumes from the last checkpoint"
+            without = ", without --overwrite," * ("--overwrite" in sys.argv)
+            advice = f"; the same command{without} resumes from the last checkpoint"
             print("stopped" + advice * (sys.argv[1:2] == ["run"]), file=sys.stderr)
             status = 1
     gc.freeze()  # or Python would search all that was imported once more on its way out

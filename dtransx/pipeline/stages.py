@@ -22,6 +22,7 @@ from dtransx.pipeline.resume import continued
 from dtransx.pipeline.rounds import Rounds
 from dtransx.store.run import METRICS, REPORT, Manifest, RunFolder
 from dtransx.trainer.job import Job
+from dtransx.trainer.lineage import Lineage
 from dtransx.trainer.start import Origin
 from dtransx.triples.describe import warnings
 from dtransx.triples.inputs import fingerprint
@@ -87,6 +88,11 @@ def _run_on(
     monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
     for warning in warnings(graph):
         monitor.warn(warning)
+    if origin:
+        lineage = Lineage.beside(graph.folder)
+        monitor.say(lineage.describe())
+        for warning in lineage.warnings(settings.training.freeze):
+            monitor.warn(warning)
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:
         run.publish(manifest)

@@ -126,7 +126,10 @@ def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:
         ):
             implied["negatives"] = {"shared": False, "count": _OWN_NEGATIVES}
         else:
+            count = max(merged["negatives"]["count"], _OWN_NEGATIVES)
             implied["negatives"] = {"corrupt": "uniform"}
+            if "count" not in negatives:  # one for each triple must not become one for each batch
+                implied["negatives"]["count"] = count
     elif "shared" in negatives and "count" not in negatives:
         implied["negatives"] = {"count": min(merged["negatives"]["count"], _OWN_NEGATIVES)}
 

@@ -32,6 +32,10 @@ class Moment:
     name: str
     merge: Literal["average", "add"] = "average"
 
+    def __post_init__(self) -> None:
+        if self.merge not in ("average", "add"):
+            raise ValueError(f"a moment merges by 'average' or 'add', not {self.merge!r}")
+
 
 @dataclass(frozen=True)
 class Optimizer:

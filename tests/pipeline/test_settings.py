@@ -46,6 +46,8 @@ def settings(*overrides):
         ),
         ("model=rotate", {"loss.name": "nll", "negatives.shared": False}),
         ("model=rotate loss=softmax", {"negatives.shared": False, "negatives.count": 64}),
+        ("model=distmult loss=margin negatives.shared=true", {"negatives.count": 64}),
+        ("training.epochs=5 training.keep=best loss=margin", {"training.validate_every": 50}),
         ("negatives.shared=false", {"negatives.count": 64}),
         ("optimizer=adam", {"optimizer.lr": 0.001, "optimizer.beta1": 0.9}),
         ("training.epochs=5", {"training.keep": "last", "training.validate_every": None}),
