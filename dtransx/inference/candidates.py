@@ -3,7 +3,6 @@
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from dtransx.errors import InputError
 from dtransx.evaluation.known import known_triples
 from dtransx.evaluation.limits import Limit, Listed, Seen
 from dtransx.inference.lookup import ids_of
+from dtransx.inference.output import local
 from dtransx.store.graph import StoredGraph
 
 SEEN = "seen"
@@ -21,7 +21,7 @@ def read_candidates(value: str | None) -> list[str] | str | None:
     if value is None or value == SEEN:
         return value
     try:
-        content = Path(value).expanduser().read_bytes()
+        content = local(value).read_bytes()
         text = content.decode("utf-16" if content[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8")
     except (OSError, ValueError) as error:
         raise InputError(

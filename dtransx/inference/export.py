@@ -13,6 +13,7 @@ import pyarrow as pa
 from dtransx.errors import InputError
 from dtransx.inference.formats import FORMATS, Format
 from dtransx.inference.opened import Opened
+from dtransx.inference.output import local
 from dtransx.inference.similar import nearness
 from dtransx.store.folder import Folder
 from dtransx.store.tables import StoredTable
@@ -22,22 +23,35 @@ MANIFEST, _MARK = "manifest.json", "dtransx_export"
 _MOST_ROWS, _MOST_BYTES = 1 << 16, 16 << 20  # in one stretch
 
 
-def _earlier_files(folder: Folder) -> set[str]:
-    """Those of an export that is in the folder."""
+def _earlier(path: Path) -> tuple[set[str], str | None]:
+    """The files of an export that is in the folder, and its checkpoint if it is a whole one."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        if _MARK in (manifest := folder.read_json(MANIFEST)):
+        if _MARK in (manifest := Folder(str(path)).read_json(MANIFEST)):
             tables, gone = manifest["tables"].values(), manifest["gone"].values()
-            return {MANIFEST, *(name for entry in (*tables, *gone) for name in entry["files"])}
-    return set()
+            names = {MANIFEST, *(name for entry in (*tables, *gone) for name in entry["files"])}
+            whole = None if manifest["changed_only"] else manifest["checkpoint"]
+            return {name for name in names if (path / name).is_file()}, whole
+    return set(), None
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Folder]:
-    """A folder whose files replace an earlier export's in ``path``, once they are all written."""
-    folder = Folder(str(path))
-    names = {name for name in folder.names() if not name.startswith(".")}
-    if path.is_file() or names - _earlier_files(folder):
+def _replacing(path: Path, base: str | None) -> Iterator[Folder]:
+    """A folder whose files replace an earlier export's in ``path``, once they are all written.
+
+    ``base`` is the checkpoint that the new files hold the changes to.
+    """
+    folder, (earlier, whole) = Folder(str(path)), _earlier(path)
+    try:
+        names = {name for name in folder.names() if not name.startswith(".")}
+    except OSError as error:
+        raise InputError(f"--output: cannot read {path}: {error.strerror}") from None
+    if path.is_file() or names - earlier:
         raise InputError(f"--output: {path} holds other things than an export; choose a new folder")
+    if base and base == whole:
+        raise InputError(
+            f"--output: {path} holds the export that these changes apply to, and would be left "
+            "with only the changes; choose a new folder, or leave out --changed"
+        )
     draft = folder / f".{uuid.uuid4().hex[:8]}.partial"
     try:
         Path(draft.path).mkdir(parents=True)
@@ -117,7 +131,8 @@ def export(opened: Opened, path: Path, form: str, changed_only: bool) -> dict[st
         "changed_only": changed_only,
         "origin": None,
     }
-    with _replacing(path.expanduser().absolute()) as folder:
+    base = writer.lineage.summary["checkpoint"] if changed_only and writer.lineage else None
+    with _replacing(local(path), base) as folder:
         manifest |= {"tables": dict(writer.tables(folder)), "gone": dict(writer.gone(folder))}
         if writer.lineage:
             origin = {key: writer.lineage.summary[key] for key in ("run", "checkpoint")}

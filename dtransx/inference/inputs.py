@@ -73,6 +73,13 @@ class TripleFile:
             return False
         return True
 
+    def paths(self) -> list[str]:
+        """Several, for a folder or a pattern. Reading says what is wrong if there is none."""
+        try:
+            return [source.path for source in list_sources(self._data(self._way), sole="test")]
+        except InputError:
+            return []
+
     def _tables(self) -> Iterator[pa.Table]:
         try:
             for table in read_labels(self.path, self._data(self._way)):
@@ -104,7 +111,10 @@ class TripleFile:
     def __iter__(self) -> Iterator[Batch]:
         first = 0
         for table in self._tables():
-            places = zip(vocabularies(self._opened.graph), table.columns, strict=True)
+            columns = table.columns
+            if self._queries:  # the mark may also be the display name of several entities
+                columns = [pc.if_else(pc.equal(each, ASKED), None, each) for each in columns]
+            places = zip(vocabularies(self._opened.graph), columns, strict=True)
             ids = np.column_stack([labels.resolve(column) for (labels, _), column in places])
             batch = Batch(table, ids, first)
             if self._queries:

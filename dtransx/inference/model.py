@@ -10,12 +10,18 @@ import numpy as np
 from dtransx.errors import InputError
 from dtransx.inference.lookup import ids_of, vocabularies
 from dtransx.inference.opened import Opened
+from dtransx.store.graph import COLUMNS
 from dtransx.store.labels import Labels
 from dtransx.store.run import METRICS
 from dtransx.store.tables import StoredTable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def _frame_rows(frame: Any) -> Iterable[Sequence[str]]:
+    is_named = set(COLUMNS) <= set(frame.columns)
+    return (frame[list(COLUMNS)] if is_named else frame).itertuples(index=False, name=None)
 
 
 class TrainedModel:
@@ -61,7 +67,7 @@ class TrainedModel:
 
     def score(self, triples: Iterable[Sequence[str]]) -> np.ndarray:
         """The scores of (head, relation, tail) labels; higher is more plausible."""
-        rows = list(triples.itertuples(index=False) if hasattr(triples, "itertuples") else triples)
+        rows = list(_frame_rows(triples) if hasattr(triples, "itertuples") else triples)
         for row in rows:
             is_row = isinstance(row, Sequence | np.ndarray) and not isinstance(row, str)
             if not (is_row and len(row) == 3 and all(isinstance(label, str) for label in row)):

@@ -4,6 +4,7 @@ Parquet keeps labels exactly. TSV and the terminal spell out control characters,
 for spreadsheets, keeps a label from being read as a formula.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -81,12 +82,19 @@ def write_parquet(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
 _WRITERS: dict[str, Writer] = {".csv": write_csv, ".tsv": write_tsv, ".parquet": write_parquet}
 
 
-def save(tables: Iterable[pa.Table], path: Path) -> None:
+def local(path: str | Path) -> Path:
+    """``Path.expanduser`` would raise for a name such as ``~out.csv``."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def save(tables: Iterable[pa.Table], path: Path, inputs: Iterable[str] = ()) -> None:
     """In the format of the file's name. After an error, the file is as it was."""
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise InputError(f"--output: {path} should end in one of {', '.join(_WRITERS)}")
+    if os.path.realpath(local(path)) in (os.path.realpath(local(name)) for name in inputs):
+        raise InputError(f"--output: {path} is also the input; choose another file")
     try:
-        with Folder(str(path.expanduser().absolute().parent)).create(path.name) as file:
+        with Folder(str(local(path).parent)).create(path.name) as file:
             write(tables, file)
     except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"--output: cannot write {path}: {error.strerror}") from None

@@ -98,8 +98,6 @@ def predict(
         raise InputError("give two of --head, --relation and --tail; or --queries; or --triples")
     if triples and candidates:
         raise InputError("--candidates limits the answers to queries, and --triples asks none")
-    if output and output.resolve() in (Path(name).resolve() for name in (path, candidates) if name):
-        raise InputError(f"--output: {output} is also the input; choose another file")
 
     from dtransx.inference import output as results
     from dtransx.inference.candidates import read_candidates
@@ -108,17 +106,19 @@ def predict(
 
     opened = Opened(run, trust_code)
     predictions = Predictions(opened, k, include_known, read_candidates(candidates))
+    inputs = [candidates] if candidates else []
     if path:
         from dtransx.inference import bulk
         from dtransx.inference.inputs import TripleFile
 
         file = TripleFile(opened, "--queries" if queries else "--triples", path, settings)
+        inputs += [path, *file.paths()]
         batches = bulk.checked(file, skip_unknown, _warn)
         tables = bulk.answers(predictions, batches) if queries else bulk.scores(opened, batches)
     else:
         tables = iter([predictions.of_labels(*places)])
     if output:
-        results.save(tables, output)
+        results.save(tables, output, inputs)
     elif not path and sys.stdout.isatty():
         results.align(next(tables), sys.stdout)
     else:

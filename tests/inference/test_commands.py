@@ -145,3 +145,29 @@ def test_bad_input_is_explained(run, cli, tmp_path, monkeypatch, arguments, cont
     with pytest.raises(InputError, match=message):
         cli("predict", run, *arguments)
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+@pytest.mark.parametrize("source", ["in/*.csv", "in"])
+def test_no_file_of_a_pattern_or_folder_is_overwritten(run, cli, tmp_path, source):
+    (tmp_path / "in").mkdir()
+    (path := tmp_path / "in" / "q.csv").write_text("Deepfield,exports,?\n")
+    with pytest.raises(InputError, match="is also the input"):
+        cli("predict", run, "--queries", tmp_path / source, "--output", path)
+    assert path.read_text() == "Deepfield,exports,?\n"
+
+
+def test_a_name_may_begin_with_a_tilde(run, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~goods.txt").write_text("rope\n")
+    cli("predict", run, *QUERY, "--candidates", "~goods.txt", "--output", "~out.tsv")
+    assert parsed((tmp_path / "~out.tsv").read_text())["tail"].tolist() == ["rope"]
+    cli("export", run, "--output", "~vectors")
+    assert (tmp_path / "~vectors" / "entities.parquet").is_file()
+
+
+def test_the_question_mark_is_not_taken_for_a_name(train, cli, tmp_path):
+    names = pd.DataFrame({"id": ["b", "c"], "name": ["?", "?"]})
+    data = {"train": write_triples(tmp_path / "own.tsv", "a r b, b r c"), "names": names}
+    train(data=data, output=(run := tmp_path / "run"))
+    found = cli("predict", run, "--queries", write_triples(tmp_path / "q.tsv", "a r ?")).out
+    assert sorted(parsed(found)["tail"]) == ["a", "c"]

@@ -113,3 +113,22 @@ def test_only_an_earlier_export_is_replaced(run, cli, tmp_path):
         with pytest.raises(InputError, match="other things than an export"):
             cli("export", run, "--output", output)
     assert (snapshot(tmp_path), snapshot(run)) == before
+
+
+def test_a_folder_in_place_of_an_exported_file_is_kept(run, cli, tmp_path):
+    cli("export", run, "--output", tmp_path)
+    (parts := tmp_path / "entities.parquet").unlink()
+    parts.mkdir()
+    (parts / "part-0").write_text("mine")
+    with pytest.raises(InputError, match="other things than an export"):
+        cli("export", run, "--output", tmp_path)
+    assert (parts / "part-0").read_text() == "mine"
+
+
+def test_changes_do_not_replace_the_export_they_apply_to(run, train, cli, tmp_path):
+    train(training={"epochs": 0, "start_from": run}, output=tmp_path / "new")
+    cli("export", run, "--output", vectors := tmp_path / "vectors")
+    before = snapshot(vectors)
+    with pytest.raises(InputError, match="these changes apply to"):
+        cli("export", tmp_path / "new", "--changed", "--output", vectors)
+    assert snapshot(vectors) == before

@@ -164,3 +164,10 @@ def test_an_own_model_is_used_only_if_trusted(train, tmp_path, cli):
         with pytest.raises(InputError, match="--trust-code"):
             cli(*arguments)
         assert cli(*arguments, "--trust-code").out
+
+
+def test_a_dataframe_is_scored_by_its_column_names(run):
+    model = dtransx.load(run)
+    found = model.predict(head="Deepfield", relation="road_to")
+    for frame in (found, found[COLUMNS[::-1]], found[COLUMNS].set_axis(list("abc"), axis=1)):
+        np.testing.assert_array_equal(model.score(frame), found["score"])
