@@ -1,7 +1,9 @@
 """Files of triples, queries and candidates, read in order and a batch at a time."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import combinations
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +54,12 @@ class TripleFile:
 
     def __init__(self, opened: Opened, flag: str, path: str, settings: Mapping[str, Any]) -> None:
         self._opened, self._flag, self.path, self._queries = opened, flag, path, flag == "--queries"
+        with suppress(OSError):  # reading will say what is wrong
+            if Path(path).is_fifo() or Path(path).is_char_device():
+                raise InputError(
+                    f"{flag}: {path} is a pipe or a device, and input is opened more than once; "
+                    "save it to a file"
+                )
         stored = opened.manifest.settings["data"]
         like_the_run = {key: stored[key] for key in (*Reading.model_fields, "literals")}
         by_name = {"columns": dict(zip(COLUMNS, COLUMNS, strict=True))}

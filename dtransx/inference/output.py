@@ -7,6 +7,7 @@ for spreadsheets, keeps a label from being read as a formula.
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from errno import EACCES, EEXIST, EISDIR, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM, EROFS
 from itertools import chain
 from pathlib import Path
 from typing import IO, TextIO
@@ -25,6 +26,7 @@ Writer = Callable[[Iterable[pa.Table], IO[bytes]], None]
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 _FORMULA = r"^([\s\p{Z}]*[-=+@＝＋－＠]|[\t\r\n])"
 _LINES_AT_ONCE = 1 << 12
+_BAD_PLACE = (EACCES, EEXIST, EISDIR, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM, EROFS)
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:
@@ -96,7 +98,9 @@ def save(tables: Iterable[pa.Table], path: Path, inputs: Iterable[str] = ()) -> 
     try:
         with Folder(str(local(path).parent)).create(path.name) as file:
             write(tables, file)
-    except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+    except OSError as error:
+        if error.errno not in _BAD_PLACE:  # such as a full disk
+            raise
         raise InputError(f"--output: cannot write {path}: {error.strerror}") from None
 
 

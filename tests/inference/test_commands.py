@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import subprocess
 import sys
 
@@ -129,6 +130,7 @@ def test_csv_holds_no_formula_and_parquet_is_exact(awkward_run, cli, tmp_path):
         ([*QUERY, "model.dim=3"], "", "the settings of this command are"),
         ([*QUERY, "--output", "out.txt"], "", "should end in"),
         ([*QUERY, "--output", "in.csv/out.csv"], "", "cannot write"),
+        ([*QUERY, "--output", "x" * 300 + ".csv"], "", "cannot write"),
         ([*QUERY, "--candidates", "none.txt"], "", "cannot read none.txt"),
         (["--queries", "none.csv"], "", "^--queries: no such file"),
         (["--queries", "in.csv"], "", "no rows|empty"),
@@ -171,3 +173,10 @@ def test_the_question_mark_is_not_taken_for_a_name(train, cli, tmp_path):
     train(data=data, output=(run := tmp_path / "run"))
     found = cli("predict", run, "--queries", write_triples(tmp_path / "q.tsv", "a r ?")).out
     assert sorted(parsed(found)["tail"]) == ["a", "c"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_before_it_is_opened(run, cli, tmp_path):
+    os.mkfifo(pipe := tmp_path / "queries")
+    with pytest.raises(InputError, match="is a pipe"):
+        cli("predict", run, "--queries", pipe)
