@@ -1,8 +1,9 @@
 # The best settings found on WN18's validation split.
 data: {name: wn18}
-model: {name: rotate, dim: 200}
-loss: {name: nll, margin: 9}
-negatives: {count: 32, temperature: 1}
-optimizer: {name: adagrad, lr: 0.3, relation_lr: 1, schedule: linear}
-training: {epochs: 25}
+model: {name: complex, dim: 300, inverse: true}
+loss: {name: softmax}
+negatives: {count: 2048, shared: true}
+regularizer: {name: n3, weight: 0.05}
+optimizer: {name: adagrad, lr: 0.5, schedule: linear}
+training: {epochs: 15, batch_size: 512}
 output: ../runs/best-wn18

@@ -1,8 +1,9 @@
 # The best settings found on WN18RR's validation split.
 data: {name: wn18rr}
-model: {name: rotate, dim: 600}
-loss: {name: nll, margin: 6}
-negatives: {count: 32, temperature: 2}
-optimizer: {name: adagrad, lr: 0.15, relation_lr: 1, schedule: linear}
-training: {epochs: 30}
+model: {name: complex, dim: 600, inverse: true}
+loss: {name: softmax}
+negatives: {count: 2048, shared: true}
+regularizer: {name: n3, weight: 0.15}
+optimizer: {name: adagrad, lr: 0.5, schedule: linear}
+training: {epochs: 25, batch_size: 512}
 output: ../runs/best-wn18rr

@@ -13,6 +13,7 @@ _MOST_BLOCKS = 512
 _TRIPLES_PER_THREAD = 20_000  # in a step; with fewer, threads mostly wait for each other
 _QUERIES_PER_THREAD = 64  # in a batch
 _TRIPLES_PER_VALIDATION = 50_000
+_SPARSE = 5  # triples for each entity; with fewer, a model overfits sooner
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _groups(settings: Settings, capacity: Capacity, triples: int) -> tuple[Group
 def resolve(
     settings: Settings, capacity: Capacity, graph: StoredGraph, row_bytes: int, stated: set[str]
 ) -> Settings:
-    """Fill in each group's nodes, threads and power, the blocks, and the pace of validation."""
+    """Fill in the groups, the blocks, the pace of validation and the regularizer's weight."""
     triples, training = graph.count("train"), settings.training
     groups = _groups(settings, capacity, triples)
     nodes = [group.nodes or 1 for group in groups]
@@ -70,6 +71,10 @@ def resolve(
         enough = min(-(-_TRIPLES_PER_VALIDATION // triples), 20)
         rounds = -(-max(training.validate_every or 1, enough) // training.epochs_per_round)
         chosen["validate_every"] = rounds * training.epochs_per_round
+    regularizer, weight = settings.regularizer, settings.regularizer.options.get("weight")
+    if weight and "regularizer.weight" not in stated and triples < _SPARSE * len(graph.entities):
+        regularizer = regularizer.model_copy(update={"weight": 2 * weight})
+    training = training.model_copy(update=chosen)
     return settings.model_copy(
-        update={"groups": groups, "training": training.model_copy(update=chosen)}
+        update={"groups": groups, "training": training, "regularizer": regularizer}
     )

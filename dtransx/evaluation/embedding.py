@@ -16,7 +16,7 @@ from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.tables import StoredTable
 
 STRETCH = 16_384  # entities that are scored together
-_SCORED_AT_ONCE = 1 << 16
+_NUMBERS_AT_ONCE = 1 << 23
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -64,8 +64,9 @@ class Embedding:
         """The scores of rows of (head, relation, tail) ids."""
         asked = np.column_stack([triples[:, 1], np.full(len(triples), TAIL)])
         scores = np.empty(len(triples), np.float32)
-        for first in range(0, len(triples), _SCORED_AT_ONCE):
-            some = slice(first, first + _SCORED_AT_ONCE)
+        step = max(_NUMBERS_AT_ONCE // self.scorer.model.dim, 1)
+        for first in range(0, len(triples), step):
+            some = slice(first, first + step)
             scores[some] = self.ask(triples[some, 0], asked[some], triples[some, 2])[1]
         return scores
 

@@ -60,7 +60,10 @@ class Request:
         if training.start_from:
             origin = Origin.open(training.start_from, self.recipe, training.freeze)
         hold_out = training.epochs is None
-        graph = prepare(self.settings.data, folder, client, seed=training.seed, hold_out=hold_out)
+        keep = origin.graph if origin and training.freeze else None
+        graph = prepare(
+            self.settings.data, folder, client, seed=training.seed, hold_out=hold_out, keep=keep
+        )
         if origin:
             prepare_update(Tasks(client), self.recipe, graph, origin, training.seed)
         return graph

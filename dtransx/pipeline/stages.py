@@ -20,6 +20,7 @@ from dtransx.pipeline.request import Request
 from dtransx.pipeline.results import write_results
 from dtransx.pipeline.resume import continued
 from dtransx.pipeline.rounds import Rounds
+from dtransx.recipes.recipe import Recipe
 from dtransx.store.run import METRICS, REPORT, Manifest, RunFolder
 from dtransx.trainer.job import Job
 from dtransx.trainer.lineage import Lineage
@@ -72,11 +73,11 @@ def _run_on(
     monitor: Monitor,
 ) -> None:
     """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
-    settings, recipe, origin = request.settings, request.recipe, None
+    settings, origin = request.settings, None
     manifest = replace(manifest, machine=_check_machines(client, manifest, monitor))
     if manifest.last is None:
         if settings.training.start_from:
-            origin = Origin.open(settings.training.start_from, recipe)
+            origin = Origin.open(settings.training.start_from, request.recipe)
             manifest = replace(manifest, origin={"checkpoint": origin.checkpoint.name})
         monitor.stage("reading the data")
         manifest = replace(manifest, graph=run.fresh("graph"))
@@ -102,7 +103,7 @@ def _run_on(
     monitor.stage("sharing out the triples")
     layout, scratch = Layout.of(settings, len(graph.entities)), run.folder / run.fresh("scratch")
     shares = split(client, graph, layout, settings.training.seed, scratch)
-    job = Job.of(settings, recipe, graph, layout, shares)
+    job = Job.of(settings, Recipe.of(settings, request.sources), graph, layout, shares)
     rounds = Rounds(client, job, settings, run, manifest, monitor)
     rounds.train(origin)
     write_results(client, settings, run, rounds.manifest, monitor)

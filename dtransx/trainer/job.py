@@ -19,7 +19,7 @@ from dtransx.trainer.lineage import Lineage
 
 @lru_cache(maxsize=4)
 def _head_shares(graph: Folder, bernoulli: bool) -> np.ndarray:
-    _, heads, tails = StoredGraph(graph).relation_counts.T
+    _, heads, tails = np.maximum(StoredGraph(graph).relation_counts.T, 1)  # some may have no triple
     # Tails per head over that plus heads per tail (Wang et al. 2014); the triples cancel.
     return (tails / (heads + tails) if bernoulli else np.full(len(heads), 0.5)).astype(F)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dtransx.store.folder import Folder
-from dtransx.store.labels import hash_labels
+from dtransx.store.labels import Labels, hash_labels
 from dtransx.triples.scratch import write_hashed, write_slices
 
 CHUNK_ROWS = 1_000_000
@@ -17,7 +17,7 @@ CHUNK_BYTES = 48 << 20
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a split, or of the display names, in the scratch folder."""
+    """Some rows of a split, of the display names, or of one kind's bare labels, in scratch."""
 
     name: str
     split: str
@@ -74,4 +74,14 @@ def write_chunks(scratch: Folder, stem: str, split: str, tables: Iterable[pa.Tab
     for table in _gathered(tables):
         name = f"{stem}-{len(chunks)}"
         chunks.append(Chunk(name, split, len(table), write(scratch, name, table)))
+    return chunks
+
+
+def write_bare_labels(scratch: Folder, kind: str, labels: Labels) -> list[Chunk]:
+    """Entities or relations that get an id even if no triple has them."""
+    chunks: list[Chunk] = []
+    for table in _gathered(labels.pages()):
+        name = f"bare-{kind}-{len(chunks)}"
+        _, size = _write_labels(scratch, f"{name}.{kind}", [table["label"]])
+        chunks.append(Chunk(name, kind, len(table), size))
     return chunks

@@ -9,7 +9,7 @@ from dtransx.config.data import SPLITS, Data, Split
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph, write_manifest
 from dtransx.store.labels import Labels
-from dtransx.triples.chunks import Chunk
+from dtransx.triples.chunks import Chunk, write_bare_labels
 from dtransx.triples.holdout import HoldOut, plan_hold_out
 from dtransx.triples.ingest import ingest
 from dtransx.triples.shuffle import Shuffle
@@ -62,22 +62,33 @@ def _store(
             "unseen": vocabulary.unseen,
             "unseen_examples": vocabulary.unseen_examples,
         }
+        if vocabulary.bare:
+            summary[vocabulary.kind]["bare"] = vocabulary.bare
     write_manifest(folder, parts, relation_counts, summary)
 
 
 def prepare(
-    data: Data, folder: Folder, client: "Client | None", *, seed: int, hold_out: bool = False
+    data: Data,
+    folder: Folder,
+    client: "Client | None",
+    *,
+    seed: int,
+    hold_out: bool = False,
+    keep: StoredGraph | None = None,
 ) -> StoredGraph:
     """Read the input and store it under `folder`, on `client` or else in this process.
 
     With `hold_out` and no validation data, a small part of the training triples becomes that, if
-    the graph can spare it.
+    the graph can spare it. The labels of `keep` get ids, whether or not a triple has them.
     """
     tasks, scratch = Tasks(client), folder / "scratch"
     try:
         chunks, files = ingest(tasks, data, scratch)
+        if keep:
+            chunks += write_bare_labels(scratch, "entities", keep.entities)
+            chunks += write_bare_labels(scratch, "relations", keep.relations)
         entities, relations = build_vocabularies(tasks, folder, scratch, chunks, _ranges(chunks))
-        shuffle = Shuffle(scratch, [c for c in chunks if c.split != "names"], entities, relations)
+        shuffle = Shuffle(scratch, [c for c in chunks if c.split in SPLITS], entities, relations)
         shuffle.run(tasks)
         split = data.split or Split()
         unasked = hold_out and not split.valid and all(f["split"] != "valid" for f in files)

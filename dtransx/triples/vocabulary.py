@@ -1,7 +1,8 @@
 """Second stage: labels get their ids, one range of hashes to a task.
 
-Labels of the training triples take the ids from 0, in the order of (hash, label). Those that only
-validation or test have take the ids above, so that their triples can be counted without repeats.
+Labels of the training triples, and bare ones, take the ids from 0, in the order of (hash, label).
+Those that only validation or test have take the ids above, so that their triples can be counted
+without repeats.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dtransx.config.data import SPLITS
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.store.labels import write_index, write_part
@@ -27,6 +29,7 @@ class _Part:
     seen: int
     unseen: int
     named: int
+    bare: int
     pages: list[list[int]]
     unseen_examples: list[str]
 
@@ -39,6 +42,7 @@ class Vocabulary:
     seen_starts: NDArray[np.int64]
     unseen_starts: NDArray[np.int64]
     named: int
+    bare: int  # of the seen, those in no training triple
     unseen_examples: list[str]
 
     @property
@@ -71,7 +75,8 @@ def _number(
     folder: Folder, scratch: Folder, chunks: list[Chunk], kind: str, part: int, parts: int
 ) -> _Part:
     """Store one range's labels, and tell each chunk their ranks in it (negative if unseen)."""
-    holders = [chunk for chunk in chunks if chunk.split != "names"]
+    holders = [chunk for chunk in chunks if chunk.split in SPLITS]
+    holders += [chunk for chunk in chunks if chunk.split == kind]
     tables = [read_hashed(scratch, f"{chunk.name}.{kind}", part, parts) for chunk in holders]
     sizes = list(map(len, tables))
     occurrences = pa.concat_tables(tables)
@@ -81,6 +86,8 @@ def _number(
     hashes[codes] = occurrences["hash"].to_numpy()
     trained = np.zeros(len(hashes), bool)
     trained[codes[np.repeat([chunk.split == "train" for chunk in holders], sizes)]] = True
+    in_triples = int(trained.sum())
+    trained[codes[np.repeat([chunk.split == kind for chunk in holders], sizes)]] = True
 
     order = np.argsort(hashes)
     if (np.diff(hashes[order]) == 0).any():
@@ -99,7 +106,7 @@ def _number(
         named = len(seen) - columns["name"].null_count
     pages = write_part(folder / kind, part, pa.table(columns), hashes[seen])
     examples = [label[:200] for label in encoded.dictionary.take(unseen[:3]).to_pylist()]
-    return _Part(len(seen), len(unseen), named, pages, examples)
+    return _Part(len(seen), len(unseen), named, len(seen) - in_triples, pages, examples)
 
 
 def _number_range(
@@ -124,5 +131,6 @@ def build_vocabularies(
         pages = [page for part in parts for page in part.pages]
         write_index(folder / kind, pages, named=any(chunk.split == "names" for chunk in chunks))
         examples = [label for part in parts for label in part.unseen_examples][:3]
-        vocabularies.append(Vocabulary(kind, seen, unseen, sum(p.named for p in parts), examples))
+        named, bare = sum(part.named for part in parts), sum(part.bare for part in parts)
+        vocabularies.append(Vocabulary(kind, seen, unseen, named, bare, examples))
     return vocabularies

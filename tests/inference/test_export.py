@@ -91,8 +91,9 @@ def test_a_delta_turns_the_old_export_into_the_new(train, cli, tmp_path, form, f
     gone = {
         key: read(tmp_path / "new-export" / e["files"][0])[0] for key, e in delta["gone"].items()
     }
-    assert gone == {"entities": ["d"], "relations": []}
-    del stored["d"]
+    assert gone == {"entities": [] if freeze else ["d"], "relations": []}
+    if not freeze:
+        del stored["d"]
     assert stored | changed == whole
 
 

@@ -37,15 +37,30 @@ def rows(model):
     }
 
 
-def test_a_frozen_update_keeps_old_vectors_and_adds_one(train, tmp_path):
+@pytest.mark.parametrize("first", [0, 1], ids=["whole graph", "news alone"])
+def test_a_frozen_update_keeps_old_vectors_and_adds_one(train, tmp_path, first):
     files = [
         write_triples(tmp_path / f"{n}.tsv", text) for n, text in enumerate(["b r c", "a r b"])
     ]
     old = rows(train(data={"train": files[0]}, output=tmp_path / "old"))
     training = {"epochs": 5, "start_from": tmp_path / "old", "freeze": True}
-    new = rows(train(data={"train": files}, training=training))
+    new = rows(train(data={"train": files[first:]}, training=training))
     assert np.frombuffer(new.pop(("entities", "a")), "f4").any()
     assert new == old
+
+
+def test_a_frozen_update_on_news_alone_keeps_every_label(origin, train, tmp_path, monkeypatch):
+    monkeypatch.setattr("dtransx.triples.prepare.RANGE_ROWS", 300)
+    news = [row for row in TRAIN if {*row} & {*TOWNS}]
+    data = {"train": pd.DataFrame(news, columns=COLUMNS), "split": {"test": 3}}
+    training = {"epochs": 3, "start_from": origin(), "freeze": True}
+    model = train(data=data, training=training, groups=2, output=tmp_path / "new")
+    old, new = rows(dtransx.load(origin())), rows(model)
+    assert {key: new[key] for key in old} == old
+    assert {label for _, label in new} == {label for row in OLD + news for label in row}
+    assert model.metrics["data"]["train"] == len(news) - model.metrics["test"]["evaluated"]
+    log = (tmp_path / "new" / "run.log").read_text()
+    assert "lacks keep their vectors" in log and "Traceback" not in log
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

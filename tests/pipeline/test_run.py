@@ -247,3 +247,11 @@ def test_transe_on_wn18_by_name(train):
     metrics = train(data={"name": "wn18"}, **sections).metrics
     assert metrics["data"] == {"entities": 40943, "relations": 18, "train": 141442}
     assert metrics["test"]["filtered"]["hits@10"] > 0.8
+
+
+def test_a_sparse_graph_doubles_a_weight_that_is_not_stated(train, tmp_path):
+    chain = {"train": write_triples(tmp_path / "t.tsv", "a r b, b r c, c r d")}
+    for data, weight in ((chain, 0.02), (ARCHIPELAGO, 0.01)):
+        chosen = train(data=data, regularizer="l2")
+        assert bits(chosen) == bits(train(data=data, regularizer={"name": "l2", "weight": weight}))
+        assert bits(chosen) != bits(train(data=data, regularizer={"name": "l2", "weight": 0.015}))

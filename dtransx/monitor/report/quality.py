@@ -25,7 +25,7 @@ class Ranked:
 
 def relation_kinds(graph: StoredGraph) -> np.ndarray:
     """Each relation's place in ``KINDS``."""
-    triples, heads, tails = graph.relation_counts.T
+    triples, heads, tails = np.maximum(graph.relation_counts.T, 1)  # some may have no triple
     return 2 * (triples >= _MANY * tails) + (triples >= _MANY * heads)
 
 

@@ -12,7 +12,7 @@ from dtransx.routines.pieces import Constants, Loss
 DEFAULTS = {
     "model": {"inverse": True},
     "negatives": {"count": 512, "shared": True},
-    "regularizer": {"name": "n3", "weight": 0.07},
+    "regularizer": {"name": "n3", "weight": 0.05},
     "optimizer": {"name": "adagrad", "lr": 0.3},
     "training": {"patience": 5},
     "merge": {"warmup_epochs": 4},
