@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 import dtransx
 
 RATES = {"momentum": 0.01, "rmsprop": 0.002, "adam": 0.002}
-VARIANTS = [(0, "average"), (0.5, "average"), (1, "average"), (None, "add")]
+VARIANTS = [(0, "average"), (0.5, "average"), (1, "average"), ("made.compensation", "add")]
 SOURCE = """
 from dataclasses import replace
 from dtransx.routines.optimizers import {name} as built_in
@@ -21,8 +21,7 @@ from dtransx.routines.optimizers import {name} as built_in
 def optimizer():
     made = built_in.optimizer()
     moments = tuple(replace(moment, merge={merge!r}) for moment in made.moments)
-    exponent = {exponent}
-    return replace(made, moments=moments, compensation=made.compensation if exponent is None else exponent)
+    return replace(made, moments=moments, compensation={exponent})
 """
 
 
