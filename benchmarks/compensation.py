@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import dtransx
 
-RATES = {"momentum": 0.01, "rmsprop": 0.002, "adam": 0.002}
+RATES = {"momentum": 0.001, "rmsprop": 0.001, "adam": 0.0003}
 VARIANTS = [(0, "average"), (0.5, "average"), (1, "average"), ("made.compensation", "add")]
 SOURCE = """
 from dataclasses import replace

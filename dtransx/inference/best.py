@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtransx.evaluation.embedding import STRETCH, Embedding, finite
+from dtransx.evaluation.embedding import Embedding, finite
 from dtransx.evaluation.known import Answers
 from dtransx.evaluation.limits import Limit
 from dtransx.lanes.cache import kernel
@@ -111,9 +111,9 @@ def best_entities(
     """``asked`` has sorted (relation, side) rows. ``known`` answers are left out."""
     scorer, best, heap = embedding.scorer, Best.empty(len(given), k), np.empty(k, np.float32)
     queries = finite(scorer.queries(embedding.entities[given], embedding.relations, asked))
-    pairs = np.empty((min(len(given), _TILE_QUERIES) * STRETCH, 2), np.int32)
     for run, ids, points in embedding.candidates(asked, limit):
         sizes = lengths(points)
+        pairs = np.empty((min(run.stop - run.start, _TILE_QUERIES) * len(ids), 2), np.int32)
         for start in range(run.start, run.stop, _TILE_QUERIES):
             some = slice(start, min(start + _TILE_QUERIES, run.stop))
             estimates = scorer.estimate(queries[some], points, sizes)

@@ -10,8 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dtransx.lanes.cache import kernel
+from dtransx.lanes.form import ZERO
 from dtransx.merger.weights import proportions
 from dtransx.recipes.recipe import Built
+
+_ROUNDING = np.float32(1e-5)
 
 
 class Touched(NamedTuple):
@@ -40,7 +43,10 @@ def _add_changes(
         if differs:
             moved[ids[n]] = True
             for i in range(len(adding)):
-                target[i] += max(weight, adding[i]) * (after[i] - before[i])
+                value = target[i] + max(weight, adding[i]) * (after[i] - before[i])
+                # Rounding must not take an average of squares below zero.
+                is_rounding = (value < ZERO) & (value > -_ROUNDING * before[i]) & (after[i] >= ZERO)
+                target[i] = ZERO if is_rounding else value
 
 
 def merge_replicas(

@@ -216,3 +216,13 @@ def test_a_row_that_no_group_changed_keeps_its_bits():
     )
     assert merged[0].tolist() == start[0].tolist()
     assert np.linalg.norm(merged[1]) == pytest.approx(1)
+
+
+def test_an_average_of_squares_is_never_negative():
+    rng = np.random.default_rng(0)
+    built = naive.recipe(optimizer={"name": "rmsprop"}).built
+    replicas = [rng.random((500, 2 * DIM), "f4"), *np.zeros((3, 500, 2 * DIM), "f4")]
+    weights = np.float32([np.zeros(500), *rng.dirichlet(np.ones(3), 500).T])
+    merged = merge_replicas(built, "entity", replicas, weights)
+    assert merged.min() == 0
+    assert merged.max() < 1e-6
