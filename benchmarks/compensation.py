@@ -13,7 +13,8 @@ from distributed import Client, LocalCluster
 import dtransx
 
 RATES = {"momentum": 0.001, "rmsprop": 0.001, "adam": 0.0003}
-VARIANTS = [(0, "average"), (0.5, "average"), (1, "average"), ("made.compensation", "add")]
+VARIANTS = [(0, "average"), (0.5, "average"), (1, "average")]
+WHEN_ADDING = {"momentum": 1, "rmsprop": 0.5, "adam": 0.5}
 SOURCE = """
 from dataclasses import replace
 from dtransx.routines.optimizers import {name} as built_in
@@ -58,7 +59,7 @@ if __name__ == "__main__":
         folder = Path(temporary)
         for name, lr in RATES.items():
             cells = [mrr(client, folder, graph, {"name": name, "lr": lr}, 1)]
-            for exponent, merge in VARIANTS:
+            for exponent, merge in [*VARIANTS, (WHEN_ADDING[name], "add")]:
                 own = folder / "variant.py"
                 own.write_text(SOURCE.format(name=name, exponent=exponent, merge=merge))
                 cells.append(mrr(client, folder, graph, {"name": own, "lr": lr}, 4))

@@ -27,7 +27,7 @@ def optimizer(beta1: Decay = 0.9, beta2: Decay = 0.999, eps: Epsilon = 1e-8) -> 
     return Optimizer(
         step,
         (Moment("means"), Moment("squares")),
-        compensation=0.5,
+        compensation=1.0,
         constants=(beta1, beta2, eps, *logs),
         counts_steps=True,
     )
