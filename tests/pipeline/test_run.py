@@ -187,9 +187,8 @@ def test_more_nodes_than_entities_and_groups_without_triples(train, tmp_path, gr
     }
     sections |= {"model": {"name": "complex", "dim": DIM}, "loss": "softmax", "optimizer": None}
     sections["negatives"] = {"shared": shared, "count": 3}
-    start, end = (
-        np.asarray(train(**sections, training={"epochs": n}).relation_vectors) for n in (0, 3)
-    )
+    tables = (train(**sections, training={"epochs": n}).parameters for n in (0, 1))
+    start, end = (np.hstack([own["relations"], own["inverse_relations"]]) for own in tables)
     assert (start != end).any(axis=1).all()
 
 
