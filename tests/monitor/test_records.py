@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from dtransx import InputError, RunError
+from dtransx import RunError
 from dtransx.configurator.plan import Layout
 from dtransx.layout import PIB, Grid
 from dtransx.merger.replica import Tally
@@ -144,12 +144,3 @@ def test_damaged_or_unwritable_records_cost_no_run(train, output, capsys):
     said = capsys.readouterr().err
     assert "history.csv lacks epochs 2 to 3" in said
     assert said.count("cannot write run.log") == 1
-
-
-@pytest.mark.parametrize("name", ["run.log", "history.csv", "report.html"])
-def test_a_users_file_of_the_same_name_is_safe(train, output, name):
-    output.mkdir()
-    (output / name).write_text("mine")
-    with pytest.raises(InputError, match=name):
-        train(output=output, overwrite=True)
-    assert snapshot(output) == {Path(name): b"mine"}

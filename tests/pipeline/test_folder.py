@@ -93,7 +93,10 @@ def test_bad_input_loses_nothing_even_with_overwrite(train, output, tmp_path):
     assert snapshot(output) == before
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "manifest.json"])
+@pytest.mark.parametrize(
+    "name",
+    ["config.yaml", "metrics.json", "manifest.json", "run.log", "history.csv", "report.html"],
+)
 def test_files_of_the_users_own_are_never_replaced(train, output, name):
     output.mkdir()
     (output / name).write_text("{}")
