@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import dask
 
+from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Future
 
 
 @dataclass(eq=False)
@@ -64,12 +65,12 @@ class Graph:
             return Handle(task(*(h.value for h in handles), dask_key_name=key), worker, holds)
 
 
-def submit(client: "Client", handles: Iterable[Handle]) -> "list[Future]":
+def submit(crew: Crew, handles: Iterable[Handle]) -> "list[Future]":
     """Start computing the handles, which then hold futures that later graphs can build on."""
     from distributed import Future
 
     waiting = [each for each in dict.fromkeys(handles) if not isinstance(each.value, Future)]
-    futures = client.compute([each.value for each in waiting], optimize_graph=False)
+    futures = crew.compute([each.value for each in waiting])
     for handle, future in zip(waiting, futures, strict=True):
         handle.value = future
     return futures

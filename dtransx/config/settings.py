@@ -107,6 +107,9 @@ class Cluster(Section):
         default=None, description="a scheduler; omit to start a local cluster"
     )
     workers: Count | None = Field(default=None, description="local worker processes")
+    worker_names: tuple[str, ...] = Field(
+        default=(), description="the only workers of an existing cluster to use"
+    )
     memory_limit: str | int | None = Field(
         default=None, description="of each local worker, such as 4GB"
     )

@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.shares import Part, Shares, frequency_file, write_part
 from dtransx.lanes.streams import Bits, bits, stream
 from dtransx.store.folder import Folder
 from dtransx.store.graph import COLUMNS, StoredGraph
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _TRIPLES_PER_TASK = 2_000_000
 
@@ -78,9 +75,7 @@ def _count_entities(shares: Shares, blocks: Sequence[int]) -> None:
         _save_frequencies(shares.folder, block, np.array(counts))
 
 
-def split(
-    client: "Client", graph: StoredGraph, layout: Layout, seed: int, folder: Folder
-) -> Shares:
+def split(crew: Crew, graph: StoredGraph, layout: Layout, seed: int, folder: Folder) -> Shares:
     """Write the groups' shares under ``folder``, with the frequencies that weigh their merge."""
     partitions = grouped_triples(graph, layout.powers, seed).to_delayed()
     write = partial(_write_share, folder, layout, len(graph.relations))
@@ -88,12 +83,13 @@ def split(
         dask.delayed(partial(write, number), name="split-by-group", pure=False)(partition)
         for number, partition in enumerate(partitions)
     ]
-    parts, relation_counts = zip(*client.gather(client.compute(tasks)), strict=True)
+    parts, relation_counts = zip(*crew.gather(crew.compute(tasks)), strict=True)
     shares = Shares(folder, layout.grid, parts)
     if len(layout.powers) > 1:
         _save_frequencies(folder, None, np.sum(relation_counts, axis=0))
         count = min(-(-graph.count("train") // _TRIPLES_PER_TASK), layout.grid.count)
         runs = [range(first, layout.grid.count, count) for first in range(count)]
         counting = partial(_count_entities, shares)
-        client.gather(client.map(counting, runs, key=unique("count-entities"), pure=False))
+        stage = unique("count-entities")
+        crew.gather([crew.submit(counting, run, key=(stage, run.start)) for run in runs])
     return shares

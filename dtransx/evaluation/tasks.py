@@ -1,19 +1,16 @@
 """Ranking a split as Dask tasks. Each streams the entities from the store."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dtransx.cluster.calls import Graph, submit
+from dtransx.cluster.crew import Crew
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.known import known_triples
 from dtransx.evaluation.ranks import rank
 from dtransx.routines.blas import one_blas_thread
 from dtransx.store.graph import StoredGraph
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _MOST_PER_TASK, _FEWEST_PER_TASK = 8192, 512
 
@@ -35,10 +32,10 @@ def split_triples(graph: StoredGraph, split: str, most: int | None = None) -> np
 
 
 def rank_triples(
-    client: "Client", embedding: Embedding, graph: StoredGraph, triples: np.ndarray, name: str
+    crew: Crew, embedding: Embedding, graph: StoredGraph, triples: np.ndarray, name: str
 ) -> np.ndarray:
     """The ranks that ``rank`` gives, with the triples shared among the workers by relation."""
-    slots = max(sum(client.nthreads().values()), 1)
+    slots = crew.threads
     count = -(-len(triples) // (_MOST_PER_TASK * slots)) * slots
     count = max(min(count, len(triples) // _FEWEST_PER_TASK), 1)
     order, calls = np.argsort(triples[:, 1], kind="stable"), Graph()
@@ -47,5 +44,5 @@ def rank_triples(
         for some in np.array_split(order, count)
     ]
     ranks = np.empty((len(triples), 2, 2))
-    ranks[order] = np.concatenate(client.gather(submit(client, handles)))
+    ranks[order] = np.concatenate(crew.gather(submit(crew, handles)))
     return ranks

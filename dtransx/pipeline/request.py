@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dtransx.cluster.capacity import Capacity
+from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
 from dtransx.config.stated import PIECES, Config, flatten, stated
 from dtransx.configurator.plan import resolve
@@ -18,9 +18,6 @@ from dtransx.trainer.start import Origin
 from dtransx.trainer.update import prepare_update
 from dtransx.triples.prepare import prepare
 from dtransx.triples.tasks import Tasks
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Request:
                     found.append(f"{name}: {error}")
         return found
 
-    def read(self, folder: Folder, client: "Client | None") -> StoredGraph:
+    def read(self, folder: Folder, crew: Crew | None) -> StoredGraph:
         """Store the graph and, for an update, how it descends from its origin's."""
         training, origin = self.settings.training, None
         if training.start_from:
@@ -62,10 +59,10 @@ class Request:
         hold_out = training.epochs is None
         keep = origin.graph if origin and training.freeze else None
         graph = prepare(
-            self.settings.data, folder, client, seed=training.seed, hold_out=hold_out, keep=keep
+            self.settings.data, folder, crew, seed=training.seed, hold_out=hold_out, keep=keep
         )
         if origin:
-            prepare_update(Tasks(client), self.recipe, graph, origin, training.seed)
+            prepare_update(Tasks(crew), self.recipe, graph, origin, training.seed)
         return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from distributed import Client
-
+from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
 from dtransx.configurator.plan import Layout
 from dtransx.evaluation.embedding import Embedding
@@ -18,7 +17,7 @@ from dtransx.store.run import METRICS, Manifest, RunFolder
 
 
 def write_results(
-    client: Client, settings: Settings, run: RunFolder, manifest: Manifest, monitor: Monitor
+    crew: Crew, settings: Settings, run: RunFolder, manifest: Manifest, monitor: Monitor
 ) -> None:
     monitor.stage("evaluating")
     graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
@@ -38,10 +37,10 @@ def write_results(
     for name in ("valid", "test"):
         if name in graph.splits:
             held_out = split_triples(graph, name)
-            ranks = rank_triples(client, embedding, graph, held_out, f"rank-{name}")
+            ranks = rank_triples(crew, embedding, graph, held_out, f"rank-{name}")
             tie = settings.evaluation.unseen == "tie"
             metrics[name] = summarize(ranks, graph.unseen(name), entities, tie)
             ranked[name] = Ranked(held_out, ranks[..., FILTERED])
     # This finishes the run, so nothing that happens to the report can cost it.
     run.folder.write_json(METRICS, metrics)
-    write_report(client, run, Layout.of(settings, entities), ranked, monitor)
+    write_report(crew, run, Layout.of(settings, entities), ranked, monitor)

@@ -6,9 +6,10 @@ from concurrent.futures import CancelledError
 from dataclasses import asdict, replace
 from functools import partial
 
-from distributed import Client, KilledWorker
+from distributed import KilledWorker
 
 from dtransx.cluster.connect import await_workers
+from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
 from dtransx.errors import InputError, RunError
 from dtransx.evaluation.embedding import Embedding
@@ -36,17 +37,17 @@ class Rounds:
 
     def __init__(
         self,
-        client: Client,
+        crew: Crew,
         job: Job,
         settings: Settings,
         run: RunFolder,
         manifest: Manifest,
         monitor: Monitor,
     ) -> None:
-        self._client, self._job, self._settings = client, job, settings
+        self._crew, self._job, self._settings = crew, job, settings
         self._run, self.manifest, self._monitor = run, manifest, monitor
         self._training, self._graph = settings.training, run.graph(manifest)
-        self._trainer = Trainer(client, job, self._training.epochs_per_round)
+        self._trainer = Trainer(crew, job, self._training.epochs_per_round)
         self._valid = split_triples(self._graph, "valid", _VALIDATION_TRIPLES)
         self._end = last_epoch(self._training, len(self._valid) > 0)
         self._validate_every = self._training.validate_every if len(self._valid) else None
@@ -78,13 +79,13 @@ class Rounds:
             except (KilledWorker, CancelledError) as error:
                 setbacks = setbacks + 1 if reached == self.manifest.last else 1
                 reached = self.manifest.last
-                if setbacks > _SETBACKS or self._client.status != "running":
+                if setbacks > _SETBACKS or self._crew.client.status != "running":
                     raise RunError(
                         f"the cluster keeps failing, and the last checkpoint is kept: {error}"
                     ) from error
                 self._monitor.warn(f"going back to the last checkpoint: {error}")
                 try:
-                    await_workers(self._client, self._settings.cluster.wait_seconds)
+                    await_workers(self._crew.client, self._settings.cluster.wait_seconds)
                 except InputError as lack:  # by now, no fault of the settings
                     raise RunError(str(lack)) from error
 
@@ -164,7 +165,7 @@ class Rounds:
         if validate:
             self._monitor.stage(VALIDATING)
             embedding = Embedding(self._job.recipe, checkpoint)
-            ranks = rank_triples(self._client, embedding, self._graph, self._valid, "validate")
+            ranks = rank_triples(self._crew, embedding, self._graph, self._valid, "validate")
             mrr = figures(ranks[..., FILTERED])["mrr"] or 0.0
             state.validations.append((state.epoch, mrr))
             best = path if state.is_best else best

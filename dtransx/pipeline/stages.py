@@ -8,6 +8,7 @@ from distributed import Client, KilledWorker
 
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.connect import connect
+from dtransx.cluster.crew import Crew
 from dtransx.cluster.machine import difference, machines
 from dtransx.config.settings import Settings
 from dtransx.config.stated import Config
@@ -65,7 +66,7 @@ def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dic
 
 
 def _run_on(
-    client: Client,
+    crew: Crew,
     capacity: Capacity,
     request: Request,
     run: RunFolder,
@@ -74,16 +75,14 @@ def _run_on(
 ) -> None:
     """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
     settings, origin = request.settings, None
-    manifest = replace(manifest, machine=_check_machines(client, manifest, monitor))
+    manifest = replace(manifest, machine=_check_machines(crew.client, manifest, monitor))
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, request.recipe)
             manifest = replace(manifest, origin={"checkpoint": origin.checkpoint.name})
         monitor.stage("reading the data")
         manifest = replace(manifest, graph=run.fresh("graph"))
-        settings = request.resolved(
-            capacity, request.read(run.folder / str(manifest.graph), client)
-        )
+        settings = request.resolved(capacity, request.read(run.folder / str(manifest.graph), crew))
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
     monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
@@ -102,11 +101,11 @@ def _run_on(
 
     monitor.stage("sharing out the triples")
     layout, scratch = Layout.of(settings, len(graph.entities)), run.folder / run.fresh("scratch")
-    shares = split(client, graph, layout, settings.training.seed, scratch)
+    shares = split(crew, graph, layout, settings.training.seed, scratch)
     job = Job.of(settings, Recipe.of(settings, request.sources), graph, layout, shares)
-    rounds = Rounds(client, job, settings, run, manifest, monitor)
+    rounds = Rounds(crew, job, settings, run, manifest, monitor)
     rounds.train(origin)
-    write_results(client, settings, run, rounds.manifest, monitor)
+    write_results(crew, settings, run, rounds.manifest, monitor)
 
 
 def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
@@ -151,8 +150,10 @@ def run(
                 monitor.dashboard(connected, Path(folder.folder.path).name),
             ):
                 capacity = Capacity.local() if is_local else Capacity.of(connected)
+                cluster = request.settings.cluster
+                crew = Crew(connected, cluster.worker_names, cluster.wait_seconds)
                 try:
-                    _run_on(connected, capacity, request, folder, manifest, monitor)
+                    _run_on(crew, capacity, request, folder, manifest, monitor)
                 except KilledWorker as error:
                     raise RunError(
                         f"workers keep dying, perhaps for lack of memory: {error}"

@@ -1,13 +1,14 @@
-"""The client's side of training: it holds handles, and never a table."""
+"""The crew's side of training: it holds handles, and never a table."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.capacity import place, seats
+from dtransx.cluster.crew import Crew
 from dtransx.layout import Grid
 from dtransx.merger.reduce import merge_groups
 from dtransx.merger.replica import Parcel, Replica, Tally, open_loan, part_of
@@ -16,9 +17,6 @@ from dtransx.store.folder import Folder
 from dtransx.trainer.job import Job
 from dtransx.trainer.node import warm_up
 from dtransx.trainer.tournament import train_epochs, train_epochs_in_one_call
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 Source = Callable[[str, Grid, int], np.ndarray]  # the rows of a kind and a block
 
@@ -51,8 +49,8 @@ def _save_relations(writer: CheckpointWriter, parcel: Parcel) -> Digests:
 class Trainer:
     """Call ``load`` or ``resume`` first. Each starts a new graph, with no history to replay."""
 
-    def __init__(self, client: "Client", job: Job, epochs_per_round: int) -> None:
-        self._client, self._job, self._epochs_per_round = client, job, epochs_per_round
+    def __init__(self, crew: Crew, job: Job, epochs_per_round: int) -> None:
+        self._crew, self._job, self._epochs_per_round = crew, job, epochs_per_round
         self._groups, self._pib = job.weights.groups, job.layout.pib
         relations = len(job.head_shares)
         grids = {"entity": job.layout.grid, "relation": Grid(relations, relations)}
@@ -66,7 +64,7 @@ class Trainer:
         self.tasks = 0  # in the last call of train
 
     def _seat_nodes(self) -> None:
-        workers, threads = self._client.nthreads(), max(self._job.layout.threads)
+        workers, threads = self._crew.client.nthreads(), max(self._job.layout.threads)
         self._addresses = addresses = seats(workers, threads)
         self._seats = place(
             workers, self._pib.nodes, threads, self._job.weights.shares.sizes.tolist()
@@ -78,7 +76,7 @@ class Trainer:
         self._warm |= cold
 
     def _gather(self, handles: list[Handle]) -> list[Any]:
-        return self._client.gather(submit(self._client, handles))
+        return self._crew.gather(submit(self._crew, handles))
 
     def load(self, source: Source) -> None:
         """Each node of the first group loads its shard, and lends it to the other groups."""
@@ -93,7 +91,7 @@ class Trainer:
                 )
         load = partial(_load_relations, source, self._sheets["relation"].grid)
         self._model = Replica(self._pib, group, blocks, graph("load-relations", workers[0], load))
-        submit(self._client, [*blocks, self._model.relations])
+        submit(self._crew, [*blocks, self._model.relations])
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.load(partial(_stored, checkpoint, self._sheets))
@@ -125,16 +123,13 @@ class Trainer:
 
     def train(self, epochs: range) -> list[Tally]:
         """Submit these epochs as one graph, and wait for it. A lone group needs no rounds."""
-        from distributed import wait
-
         graph, tallies = Graph(), []
         length = self._epochs_per_round if len(self._groups) > 1 else len(epochs)
         for first in range(0, len(epochs), length):
             tallies += self._round(graph, epochs[first : first + length])
-        futures = submit(self._client, [*tallies, *self._model.blocks, self._model.relations])
-        parcels = self._client.gather(futures[: len(tallies)])
-        with self._client.as_current():
-            wait(futures)
+        futures = submit(self._crew, [*tallies, *self._model.blocks, self._model.relations])
+        parcels = self._crew.gather(futures[: len(tallies)])
+        self._crew.wait(futures)
         self.tasks = graph.tasks
         return [tally for parcel in parcels for tally in parcel.tallies]
 

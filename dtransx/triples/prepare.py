@@ -1,10 +1,11 @@
 """From the `data:` section to a stored graph, in stages of which none holds the whole graph."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from dtransx.cluster.crew import Crew
 from dtransx.config.data import SPLITS, Data, Split
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph, write_manifest
@@ -16,9 +17,6 @@ from dtransx.triples.shuffle import Shuffle
 from dtransx.triples.splits import store_range
 from dtransx.triples.tasks import Tasks
 from dtransx.triples.vocabulary import build_vocabularies
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 RANGE_ROWS = 2_000_000
 RANGE_LABEL_BYTES = 64 << 20
@@ -70,18 +68,18 @@ def _store(
 def prepare(
     data: Data,
     folder: Folder,
-    client: "Client | None",
+    crew: Crew | None,
     *,
     seed: int,
     hold_out: bool = False,
     keep: StoredGraph | None = None,
 ) -> StoredGraph:
-    """Read the input and store it under `folder`, on `client` or else in this process.
+    """Read the input and store it under `folder`, on `crew` or else in this process.
 
     With `hold_out` and no validation data, a small part of the training triples becomes that, if
     the graph can spare it. The labels of `keep` get ids, whether or not a triple has them.
     """
-    tasks, scratch = Tasks(client), folder / "scratch"
+    tasks, scratch = Tasks(crew), folder / "scratch"
     try:
         chunks, files = ingest(tasks, data, scratch)
         if keep:

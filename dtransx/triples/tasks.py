@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
 from dtransx.errors import InputError
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 Result = TypeVar("Result")
 
@@ -34,25 +32,25 @@ def _attempt(call: _Call, *computed: Any) -> Any:
 
 @dataclass(frozen=True)
 class Tasks:
-    client: "Client | None"
+    crew: Crew | None
 
     @property
     def threads(self) -> int:
-        return max(1, sum(self.client.nthreads().values())) if self.client else 1
+        return self.crew.threads if self.crew else 1
 
     @staticmethod
     def _submit(
-        client: "Client", name: str, function: Callable[..., Any], calls: list[tuple[Any, ...]]
+        crew: Crew, name: str, function: Callable[..., Any], calls: list[tuple[Any, ...]]
     ) -> list[Any]:
         delayed = {number: call[-1] for number, call in enumerate(calls) if _is_delayed(call[-1])}
-        computed = client.compute(list(delayed.values())) if delayed else []
+        computed = crew.compute(list(delayed.values())) if delayed else []
         inputs = dict(zip(delayed, computed, strict=True))
         stage = unique(name)
         futures = []
         for number, call in enumerate(calls):
             last = [inputs[number]] if number in inputs else []
             hidden = _Call(function, call[: len(call) - len(last)])
-            futures.append(client.submit(_attempt, hidden, *last, key=(stage, number)))
+            futures.append(crew.submit(_attempt, hidden, *last, key=(stage, number)))
         return futures
 
     def stream(
@@ -62,14 +60,15 @@ class Tasks:
 
         A call's last argument may be a Dask delayed value, which is computed first.
         """
-        if self.client is None:
+        if self.crew is None:
             for *arguments, last in calls:
                 yield function(*arguments, last.compute() if _is_delayed(last) else last)
             return
-        futures = self._submit(self.client, name, function, list(calls))
+        crew = self.crew
+        futures = self._submit(crew, name, function, list(calls))
         try:
             for future in futures:
-                result = future.result()
+                (result,) = crew.gather([future])
                 # Or Dask would write the task's files again if its worker were lost
                 future.release()
                 if isinstance(result, InputError):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dtransx.cluster.capacity import Capacity
+from dtransx.cluster.crew import Crew
 from dtransx.configurator import shares as shares_module
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.split import group_of, grouped_triples, split
@@ -36,7 +37,7 @@ def configure(client, tmp_path_factory):
         graph = request.read(folder / "graph", None)
         settings = request.resolved(Capacity(1, 1, 1), graph)
         layout = Layout.of(settings, len(graph.entities))
-        shares = split(client, graph, layout, 0, folder / "shares")
+        shares = split(Crew(client), graph, layout, 0, folder / "shares")
         triples = np.vstack([graph.read("train", part) for part in range(graph.parts("train"))])
         return Job.of(settings, request.recipe, graph, layout, shares), graph, triples
 

@@ -5,6 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from dtransx.cluster.crew import Crew
 from dtransx.config.data import Data
 from dtransx.config.loading import validate
 from dtransx.store.folder import Folder
@@ -29,7 +30,9 @@ def load(tmp_path):
 
     def load(client=None, seed=0, hold_out=False, **data):
         folder = Folder(str(tmp_path / f"graph-{next(numbers)}"))
-        return prepare(validate(Data, data), folder, client, seed=seed, hold_out=hold_out)
+        return prepare(
+            validate(Data, data), folder, client and Crew(client), seed=seed, hold_out=hold_out
+        )
 
     return load
 

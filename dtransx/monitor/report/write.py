@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import yaml
-from distributed import Client
 
 from dtransx.cluster.calls import Graph, submit
+from dtransx.cluster.crew import Crew
 from dtransx.configurator.plan import Layout
 from dtransx.monitor.pages import render
 from dtransx.monitor.progress import Monitor
@@ -34,9 +34,9 @@ def _attempt(monitor: Monitor, what: str, work: Callable[[], Any]) -> Any:
 
 class _Report:
     def __init__(
-        self, client: Client, run: RunFolder, ranked: dict[str, Ranked], monitor: Monitor
+        self, crew: Crew, run: RunFolder, ranked: dict[str, Ranked], monitor: Monitor
     ) -> None:
-        self._client, self._run, self._monitor = client, run, monitor
+        self._crew, self._run, self._monitor = crew, run, monitor
         self._manifest = run.trained()
         self._graph = run.graph(self._manifest)
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
@@ -44,7 +44,7 @@ class _Report:
     def _on_workers(self, name: str, *functions: Callable[[], Any]) -> list[Any]:
         calls = Graph()
         handles = [calls(f"report-{name}", None, function) for function in functions]
-        return self._client.gather(submit(self._client, handles))
+        return self._crew.gather(submit(self._crew, handles))
 
     def _baselines(self) -> dict[str, np.ndarray]:
         if not self._ranked:
@@ -94,10 +94,10 @@ class _Report:
 
 
 def write_report(
-    client: Client, run: RunFolder, layout: Layout, ranked: dict[str, Ranked], monitor: Monitor
+    crew: Crew, run: RunFolder, layout: Layout, ranked: dict[str, Ranked], monitor: Monitor
 ) -> None:
     """For a run that has its metrics. A part that fails is left out, with a warning."""
     monitor.stage("writing the report")
     lack = f"there is no {REPORT}"
-    if _attempt(monitor, lack, lambda: _Report(client, run, ranked, monitor).write(layout)):
+    if _attempt(monitor, lack, lambda: _Report(crew, run, ranked, monitor).write(layout)):
         monitor.say(f"report: {run.folder / REPORT}")
