@@ -8,13 +8,11 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
+from dtransx.cluster.shape import LOOPBACK, local_workers
 from dtransx.config.settings import Cluster, Settings
 from dtransx.errors import InputError
-
-_LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
@@ -26,13 +24,6 @@ def _without_main_script() -> Iterator[None]:
         yield
     finally:
         main.__spec__ = original
-
-
-def _local_size(settings: Settings) -> tuple[int, int]:
-    """Worker processes, and the threads of each."""
-    nodes = sum(group.nodes or 1 for group in settings.groups)
-    threads = max(group.threads or max(CPU_COUNT // nodes, 1) for group in settings.groups)
-    return settings.cluster.workers or max(min(nodes, CPU_COUNT // threads), 1), threads
 
 
 def _close(cluster: LocalCluster) -> None:
@@ -56,19 +47,19 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     }
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())
-    (workers, threads), dashboard = _local_size(settings), settings.cluster.dashboard
+    workers, dashboard = local_workers(settings), settings.cluster.dashboard
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port .* is already in use")  # we show the one taken
             cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=threads,
-                memory_limit=settings.cluster.memory_limit or "auto",
+                n_workers=len(workers),
+                threads_per_worker=workers[0].threads,
+                memory_limit=workers[0].memory,
                 # Without these four, Dask listens on every interface.
-                host=_LOOPBACK,
+                host=LOOPBACK,
                 protocol="tcp://",
                 dashboard_address=dashboard,
-                worker_dashboard_address=f"{_LOOPBACK}:0",
+                worker_dashboard_address=f"{LOOPBACK}:0",
                 silence_logs=logging.CRITICAL,  # a task's error reaches the user through the client
             )
     except RuntimeError as error:
