@@ -4,6 +4,7 @@ import logging
 import pytest
 
 import dtransx
+from tests.s3 import bucket, s3_server  # noqa: F401 (fixtures)
 from tests.support import LOOPBACK, tiny_config
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeGuard
@@ -43,6 +44,26 @@ def is_frame(value: Any) -> bool:
 
 def is_url(path: str) -> bool:
     return "://" in path
+
+
+def is_s3(path: str) -> bool:
+    return path.startswith("s3://")
+
+
+def shown(path: str) -> str:
+    """A URL loses its password and query, which may be secret. An object's name has neither."""
+    is_plain = is_s3(path) or not is_url(path)
+    return path if is_plain else re.sub(r"(?<=://)[^/@]*@|\?.*", "", path)
+
+
+def s3_url(url: str) -> str:
+    """The URL, checked. The error does not repeat it, since it may hold a secret."""
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", url.removeprefix("s3://").partition("/")[0]):
+        raise ValueError(
+            "should be s3://BUCKET/PATH; the endpoint and the credentials go in AWS_ENDPOINT_URL, "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
+    return url
 
 
 def _is_path(value: Any) -> TypeGuard[str | os.PathLike[str]]:

@@ -2,12 +2,13 @@
 
 import json
 import os
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dtransx.config.data import anchor
+from dtransx.config.data import anchor, is_s3, s3_url, shown
 from dtransx.config.loading import parse_override, read_config, set_key
 from dtransx.errors import InputError
 
@@ -40,12 +41,23 @@ def _expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's would raise for "~nobody-known")
 
 
-def _absolute(path: Any, base: Path, key: str) -> Any:
+def _absolute(path: Any, base: Path, key: str, also: str = " on this machine") -> Any:
     if not isinstance(path, str):
         return path  # validation will name it
     if not path or "://" in path or "\0" in path:
-        raise InputError(f"{key}: should be a path on this machine, not {path!r}")
+        raise InputError(f"{key}: should be a path{also}, not {shown(path)!r}")
     return os.path.normpath(base / _expanded(path))
+
+
+def run_path(path: Any, base: Path, key: str) -> Any:
+    """Where a run is, in one spelling."""
+    if not (isinstance(path, str) and is_s3(path)):
+        return _absolute(path, base, key, " or s3://BUCKET/PATH")
+    try:
+        bucket, _, inner = s3_url(path).removeprefix("s3://").partition("/")
+    except ValueError as error:
+        raise InputError(f"{key}: {error}") from None
+    return f"s3://{bucket}{posixpath.normpath('/' + inner.lstrip('/'))}".rstrip("/")
 
 
 def _normalize(raw: Raw, base: Path) -> Raw:
@@ -54,9 +66,9 @@ def _normalize(raw: Raw, base: Path) -> Raw:
     if isinstance(raw.get("data"), dict):
         raw["data"] = anchor(raw["data"], base)
     if "output" in raw:
-        raw["output"] = _absolute(raw["output"], base, "output")
+        raw["output"] = run_path(raw["output"], base, "output")
     if isinstance(training := raw.get("training"), dict) and "start_from" in training:
-        training["start_from"] = _absolute(training["start_from"], base, "training.start_from")
+        training["start_from"] = run_path(training["start_from"], base, "training.start_from")
     for kind in PIECES:
         if isinstance(raw.get(kind), str):
             raw[kind] = {"name": raw[kind]}

@@ -1,87 +1,113 @@
 """Files under one folder, written whole and durably. All of the store goes through here."""
 
 import json
-import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from shutil import rmtree
+from pathlib import Path, PurePath
 from typing import IO, Any
 
+from dtransx.config.data import is_s3
+from dtransx.store import disk, s3
+from dtransx.store.faults import intact
 
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():
-        return  # Windows cannot open a folder
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+
+def as_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A place that the client and every worker can reach, by its absolute path."""
+    """A place that the client and every worker can reach: an absolute path, or an s3:// URL.
+
+    A missing file is a ``FileNotFoundError``. A full disk, and a store that cannot be reached or
+    that refuses, are a ``StorageError``.
+    """
 
     path: str
 
+    @property
+    def is_local(self) -> bool:
+        return not is_s3(self.path)
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.path).name
+
+    @property
+    def _storage(self) -> Any:
+        return disk if self.is_local else s3
+
+    def _at(self, name: str) -> str:
+        if self.is_local:
+            return str(Path(self.path, name))
+        return f"{self.path.rstrip('/')}/{name}".rstrip("/")
+
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(str(Path(self.path, name)))
+        return Folder(self._at(name))
 
     def __str__(self) -> str:
         return self.path
 
     def exists(self, name: str = "") -> bool:
-        return Path(self.path, name).exists()
+        return self._storage.exists(self._at(name))
 
     def names(self) -> list[str]:
-        path = Path(self.path)
-        return sorted(entry.name for entry in path.iterdir()) if path.is_dir() else []
+        return self._storage.names(self._at(""))
+
+    def free_bytes(self) -> int | None:
+        """None where the storage does not say."""
+        return self._storage.free_bytes(self.path)
 
     def open(self, name: str) -> IO[bytes]:
-        return Path(self.path, name).open("rb")
+        return self._storage.open_file(self._at(name))
+
+    @contextmanager
+    def checked(self, name: str) -> Iterator[IO[bytes]]:
+        """``open``, where a missing file or a failure to parse it is an error that names it."""
+        with intact(self / name), self.open(name) as file:
+            yield file
 
     def read(self, name: str) -> bytes:
-        return Path(self.path, name).read_bytes()
+        return self._storage.read(self._at(name))
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.read(name))
 
-    @contextmanager
-    def create(self, name: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
-        """Write a file that appears whole or not at all. Scratch files need not be durable."""
-        target = Path(self.path, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            if durable:
-                _sync(partial)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-        if durable:
-            _sync(target.parent)
+    def read_into(self, name: str, out: Any, offset: int = 0) -> None:
+        """Fill a contiguous buffer. Raises ``EOFError`` if the file is too short."""
+        view = memoryview(out)
+        if view.nbytes and (
+            self._storage.read_into(self._at(name), view.cast("B"), offset) < view.nbytes
+        ):
+            raise EOFError(f"{self / name} ends too soon")
 
-    def write(self, name: str, content: bytes) -> None:
-        with self.create(name) as file:
-            file.write(content)
+    def read_ranges(self, name: str, ranges: Iterable[Sequence[int]]) -> list[bytes]:
+        """The bytes of each (start, stop). Raises ``EOFError`` if the file is too short."""
+        bounds = [(int(start), int(stop)) for start, stop in ranges]
+        found = self._storage.read_ranges(self._at(name), bounds)
+        if sum(map(len, found)) < sum(stop - start for start, stop in bounds):
+            raise EOFError(f"{self / name} ends too soon")
+        return found
+
+    def create(self, name: str, *, durable: bool = True) -> AbstractContextManager[IO[bytes]]:
+        """Write a file that appears whole or not at all. Scratch files need not be durable."""
+        return self._storage.create(self._at(name), durable)
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        self._storage.write(self._at(name), content)
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write(name, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())
+        self.write(name, as_json(value))
 
     def sync(self, name: str = "") -> None:
         """Make a file, or a folder with all that is in it, survive a power cut."""
-        path = Path(self.path, name)
-        for entry in (*path.rglob("*"), path, path.parent):
-            _sync(entry)
+        self._storage.sync(self._at(name))
 
     def remove(self, name: str = "") -> None:
-        path = Path(self.path, name)
-        if path.is_dir() and not path.is_symlink():
-            rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
+        """A file or a whole folder, if it is there."""
+        self._storage.remove(self._at(name))
+
+    def remove_many(self, names: Iterable[str]) -> None:
+        """Files, not folders, in as few requests as can be. Missing ones are no error."""
+        self._storage.remove_files([self._at(name) for name in names])

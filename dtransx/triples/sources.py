@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from dtransx.config.data import FRAME, SPLITS, Data, Dialect, File, NameFile, is_url
+from dtransx.config.data import FRAME, SPLITS, Data, Dialect, File, NameFile, is_url, shown
 from dtransx.errors import InputError
 from dtransx.triples import named
 
@@ -44,7 +44,7 @@ class Source:
     @property
     def name(self) -> str:
         """For messages."""
-        return f"the dataframe in {self.key}" if self.is_frame else _shown(self.path)
+        return f"the dataframe in {self.key}" if self.is_frame else shown(self.path)
 
     @property
     def is_openke(self) -> bool:
@@ -55,11 +55,6 @@ class Source:
     def setting(self, name: str) -> str:
         """The dotted key of a setting for this source."""
         return f"data.{name}" if self.alone else f"{self.key}.{name}"
-
-
-def _shown(path: str) -> str:
-    """A URL loses its password and query, which may be secret."""
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", path) if is_url(path) else path
 
 
 def _visible(path: str, asked: str) -> bool:
@@ -113,7 +108,7 @@ def _expand_url(url: str, key: str) -> list[str]:
         found = system.glob(path) if _PATTERN.search(path) else system.find(path)
         return [system.unstrip_protocol(p) for p in found if _visible(p, path) and system.isfile(p)]
     except (ImportError, ValueError, OSError) as error:
-        raise InputError(f"{key}: cannot list {_shown(url)}: {error}") from None
+        raise InputError(f"{key}: cannot list {shown(url)}: {error}") from None
 
 
 def _expand_local(path: Path) -> list[str]:
@@ -136,7 +131,7 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
     if split in SPLITS and _openke(path, "train"):
         if file := _openke(path, split):
             return [file]
-        raise InputError(f"{key}: the OpenKE folder {_shown(path)} has no {split}2id.txt")
+        raise InputError(f"{key}: the OpenKE folder {shown(path)} has no {split}2id.txt")
     try:
         found = _expand_url(path, key) if is_url(path) else _expand_local(Path(path))
     except OSError as error:
@@ -144,7 +139,7 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
     if not found:
         problem = "no file matches" if _PATTERN.search(path) else "no such file:"
         problem = "no files in" if Path(path).is_dir() else problem
-        raise InputError(f"{key}: {problem} {_shown(path)}")
+        raise InputError(f"{key}: {problem} {shown(path)}")
     if split == "train" and (Path(path).is_dir() or not _PATTERN.search(path)):
         # As in train.txt, wn18_train.tsv, train-00001.parquet or train/part-0.csv
         below = [name.rpartition(Path(path).name + "/")[2].lower() for name in found]
@@ -152,7 +147,7 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
         train, others = {"train", "training"}, {"valid", "validation", "val", "dev", "test"}
         if any(w & train for w in words) and any(w & others and not w & train for w in words):
             raise InputError(
-                f"{key}: the folder {_shown(path)} holds test or validation triples too; "
+                f"{key}: the folder {shown(path)} holds test or validation triples too; "
                 "name its files in data.train, data.valid and data.test"
             )
     return sorted(found)

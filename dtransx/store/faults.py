@@ -1,0 +1,38 @@
+"""What can go wrong with storage. Damage is bad input; a fault of the storage itself may pass."""
+
+import errno
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dtransx.errors import InputError, RunError
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class StorageError(RunError, OSError):
+    """Storage that is full, cannot be reached or refuses. It says nothing against the files."""
+
+
+def no_room(where: object) -> StorageError:
+    return StorageError(
+        f"no space is left to write {where}; make room, and run the same command again"
+    )
+
+
+@contextmanager
+def intact(where: object) -> Iterator[None]:
+    """Around reading and parsing a file that dtransx wrote: name it if that fails."""
+    try:
+        yield
+    except (InputError, StorageError):
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{where} is missing. If the run has trained on since, load it again"
+        ) from None
+    except (OSError, ValueError, EOFError, LookupError, TypeError, zipfile.BadZipFile) as error:
+        # A parser's errors have no number, but for a seek to a place that a damaged file names
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise StorageError(f"cannot read {where}: {error.strerror}") from None
+        raise InputError(f"{where} is damaged: {error}") from None

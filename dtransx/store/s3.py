@@ -1,0 +1,209 @@
+"""Objects in an S3 store, by URL, under the functions that ``disk`` has. Nothing is cached."""
+
+import asyncio
+import io
+import tempfile
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import IO, Any
+
+from dtransx.store.disk import Writer, room
+from dtransx.store.faults import StorageError
+from dtransx.store.ranged import FIRST_BYTES, RangedFile
+from dtransx.store.s3_requests import ConflictError, Connection, connection
+
+_NEAR_BYTES, _JOINED_BYTES = 1 << 18, 8 << 20  # a gap that costs less than a request does
+_SPOOLED_BYTES = 16 << 20
+_MOST_DELETES = 1000
+
+
+class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+    fileno = Writer.fileno  # type: ignore[assignment]
+
+
+def _range(start: int, stop: int) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{stop - 1}"}
+
+
+async def _get(store: Connection, url: str, **more: str) -> tuple[bytes, dict[str, Any]]:
+    response = await store.call("get_object", url, **more)
+    try:
+        return await response["Body"].read(), response
+    finally:
+        response["Body"].close()
+
+
+def _fetch(url: str, **more: str) -> tuple[bytes, dict[str, Any]]:
+    store = connection(url)
+    return store.run("read", url, partial(_get, store, url, **more))
+
+
+def listing(prefix: str, *, deep: bool, most: int = 1000) -> Iterator[str]:
+    """The URLs that begin so. Unless ``deep``, a folder stands for its files, and ends in /."""
+    bucket = "/".join(prefix.split("/")[:3])
+    more: dict[str, Any] = {"MaxKeys": most} | ({} if deep else {"Delimiter": "/"})
+    while True:
+        page = connection(prefix).request("list", "list_objects_v2", prefix, key="Prefix", **more)
+        yield from (f"{bucket}/{each['Key']}" for each in page.get("Contents", ()))
+        yield from (f"{bucket}/{each['Prefix']}" for each in page.get("CommonPrefixes", ()))
+        if not page.get("IsTruncated"):
+            return
+        more["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def status(url: str) -> tuple[int, str] | None:
+    """The size and the version of an object, if there is one."""
+    if url.endswith("/") or url.count("/") < 3:
+        return None
+    try:
+        found = connection(url).request("read", "head_object", url)
+    except FileNotFoundError:
+        return None
+    if "directory" in found.get("ContentType", ""):  # some stores answer for folders
+        return None
+    return found["ContentLength"], found["ETag"]
+
+
+def exists(url: str) -> bool:
+    return bool(status(url) or next(listing(f"{url}/", deep=True, most=1), None))
+
+
+def names(url: str) -> list[str]:
+    found = {each[len(url) :].strip("/") for each in listing(f"{url}/", deep=False)}
+    return sorted(found - {""})
+
+
+def open_file(url: str) -> IO[bytes]:
+    try:
+        first, response = _fetch(url, **_range(0, FIRST_BYTES))
+    except EOFError:
+        return io.BytesIO()
+    size = int(response.get("ContentRange", "").rpartition("/")[2] or len(first))
+
+    def fetch(start: int, stop: int) -> bytes:
+        content, now = _fetch(url, **_range(start, stop))
+        if now["ETag"] != response["ETag"]:
+            raise StorageError(f"cannot read {url}: it was replaced while it was being read")
+        return content
+
+    return io.BufferedReader(RangedFile(fetch, size, first))
+
+
+def read(url: str) -> bytes:
+    return _fetch(url)[0]
+
+
+def read_into(url: str, out: memoryview, offset: int) -> int:
+    store = connection(url)
+
+    async def fill() -> int:
+        body = (await store.call("get_object", url, **_range(offset, offset + len(out))))["Body"]
+        done = 0
+        try:
+            while piece := await body.read(1 << 20):
+                out[done : done + len(piece)] = piece
+                done += len(piece)
+        finally:
+            body.close()
+        return done
+
+    return store.run("read", url, fill) if len(out) else 0
+
+
+def read_ranges(url: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+    spans: list[list[int]] = []
+    for start, stop in sorted(each for each in ranges if each[0] < each[1]):
+        if spans and start - spans[-1][1] <= _NEAR_BYTES and stop - spans[-1][0] <= _JOINED_BYTES:
+            spans[-1][1] = max(spans[-1][1], stop)
+        else:
+            spans.append([start, stop])
+    store, starts = connection(url), [start for start, _ in spans]
+    inside: list[list[int]] = [[] for _ in spans]
+    for number, (start, stop) in enumerate(ranges):
+        if start < stop:
+            inside[bisect_right(starts, start) - 1].append(number)
+    found, waiting = [b""] * len(ranges), list(zip(spans, inside, strict=True))
+
+    async def work() -> None:
+        try:
+            while waiting:
+                span, numbers = waiting.pop()
+                get = partial(_get, store, url, **_range(*span))
+                content, _ = await store.patiently("read", url, get)
+                for number in numbers:
+                    found[number] = content[slice(*(at - span[0] for at in ranges[number]))]
+        finally:
+            waiting.clear()  # one failure ends them all
+
+    async def together() -> None:
+        await asyncio.gather(*(work() for _ in range(min(len(spans), 8))))
+
+    store.wait(together)
+    return found
+
+
+def _put(url: str, file: IO[bytes]) -> None:
+    store, size = connection(url), file.seek(0, io.SEEK_END)
+    if size <= _SPOOLED_BYTES:
+        file.seek(0)
+        return write(url, file.read())
+
+    async def put() -> None:
+        file.seek(0)
+        await store.call("put_object", url, Body=file, ContentLength=size)
+
+    store.run("write", url, put)
+
+
+def write(url: str, content: bytes | memoryview, **more: str) -> None:
+    body = bytes(content)
+    connection(url).request("write", "put_object", url, Body=body, ContentLength=len(body), **more)
+
+
+@contextmanager
+def create(url: str, durable: bool) -> Iterator[IO[bytes]]:
+    """One request, so that a writer that is killed leaves no unfinished upload to pay for."""
+    with (
+        room(f"a temporary copy of {url} in {tempfile.gettempdir()}"),
+        _Spool(_SPOOLED_BYTES) as spool,
+    ):
+        yield spool
+        _put(url, spool)
+
+
+def versioned(url: str) -> tuple[bytes, str]:
+    content, response = _fetch(url)
+    return content, response["ETag"]
+
+
+def swap(url: str, content: bytes, version: str | None) -> bool:
+    """Write if the object still has that version, or with ``None`` if there is none."""
+    with suppress(ConflictError, FileNotFoundError):
+        write(url, content, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+        return True
+    return False
+
+
+def sync(url: str) -> None:
+    """An object is durable once its request has been answered."""
+
+
+def remove(url: str) -> None:
+    remove_files([*listing(f"{url}/", deep=True), url])
+
+
+def remove_files(urls: Sequence[str]) -> None:
+    for start in range(0, len(urls), _MOST_DELETES):
+        some = urls[start : start + _MOST_DELETES]
+        keys = {"Objects": [{"Key": url.split("/", 3)[3]} for url in some], "Quiet": True}
+        answer = connection(some[0]).request(
+            "remove", "delete_objects", some[0], key="", Delete=keys
+        )
+        if refused := [each for each in answer.get("Errors", ()) if each["Code"] != "NoSuchKey"]:
+            raise StorageError(f"cannot remove {some[0]}: the store answers {refused[0]['Code']}")
+
+
+def free_bytes(url: str) -> int | None:
+    return None
