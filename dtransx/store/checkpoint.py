@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import PurePath
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from dtransx.errors import InputError
 from dtransx.layout import Column, Grid
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.tables import StoredTable, create_tables, write_block
 
@@ -68,17 +68,29 @@ class CheckpointWriter:
         return Checkpoint(self.folder)
 
 
+def _read_index(folder: Folder) -> dict[str, Any]:
+    with intact(folder / _INDEX):
+        index = folder.read_json(_INDEX)
+        return {"state": index["state"], "tables": index["tables"]}
+
+
+@lru_cache(maxsize=4)
+def _remote_tables(folder: Folder) -> dict[str, Any]:
+    """They never change, and each task would otherwise fetch them for its one block."""
+    return _read_index(folder)["tables"]
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Folder
 
     @cached_property
     def _index(self) -> dict[str, Any]:
-        try:
-            index = self.folder.read_json(_INDEX)
-            return {"state": index["state"], "tables": index["tables"]}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.folder / _INDEX} is missing or damaged: {error}") from None
+        return _read_index(self.folder)
+
+    @property
+    def _tables(self) -> dict[str, Any]:
+        return self._index["tables"] if self.folder.is_local else _remote_tables(self.folder)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folder": self.folder}  # the index grows with the model, and tasks should not
@@ -86,26 +98,36 @@ class Checkpoint:
     @property
     def name(self) -> str:
         """Unique among all runs, and the same wherever the run is moved."""
-        return PurePath(self.folder.path).name
+        return self.folder.name
 
     @property
     def state(self) -> dict[str, Any]:
         return self._index["state"]
 
     def table(self, name: str) -> StoredTable:
-        entry = self._index["tables"][name]
+        entry = self._tables[name]
         grid = Grid(entry["shape"][0], entry["block_rows"])
         return StoredTable(self.folder / name, tuple(entry["shape"]), grid, entry["digests"])
 
     def parameters(self, kind: str | None = None) -> dict[str, StoredTable]:
         return {
             name: self.table(name)
-            for name, entry in self._index["tables"].items()
+            for name, entry in self._tables.items()
             if entry["parameter"] and kind in (None, entry["kind"])
         }
 
-    def read(self, columns: Sequence[Column], block: int) -> np.ndarray:
-        """A block of whole rows."""
-        parts = [self.table(column.name).block(block) for column in columns]
-        flat = [part.reshape(len(part), -1) for part in parts]
-        return flat[0] if len(flat) == 1 else np.hstack(flat)
+    def read(
+        self, columns: Sequence[Column], block: int, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A block of whole rows, in the first rows of ``out`` if that is given."""
+        entry = self._tables[columns[0].name]
+        size = Grid(entry["shape"][0], entry["block_rows"]).size(block)
+        widths = [column.stop - column.start for column in columns]
+        rows = np.empty((size, sum(widths)), np.float32) if out is None else out[:size]
+        for column, width, stop in zip(columns, widths, accumulate(widths), strict=True):
+            table, part = self.table(column.name), rows[:, stop - width : stop]
+            if part.flags.c_contiguous:
+                table.block(block, part)
+            else:
+                part[:] = table.block(block).reshape(size, width)
+        return rows

@@ -113,6 +113,10 @@ def remove_files(paths: Sequence[str]) -> None:
         Path(path).unlink(missing_ok=True)
 
 
+def remove_partials(path: str) -> None:
+    remove_files([str(each) for each in Path(path).rglob(".*.partial")])
+
+
 def free_bytes(path: str) -> int | None:
     for place in (Path(path), *Path(path).parents):
         with suppress(OSError):

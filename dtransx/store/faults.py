@@ -1,7 +1,6 @@
 """What can go wrong with storage. Damage is bad input; a fault of the storage itself may pass."""
 
 import errno
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,13 +24,13 @@ def intact(where: object) -> Iterator[None]:
     """Around reading and parsing a file that dtransx wrote: name it if that fails."""
     try:
         yield
-    except (InputError, StorageError):
+    except (InputError, RunError, MemoryError):
         raise
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{where} is missing. If the run has trained on since, load it again"
         ) from None
-    except (OSError, ValueError, EOFError, LookupError, TypeError, zipfile.BadZipFile) as error:
+    except Exception as error:  # parsers have many kinds
         # A parser's errors have no number, but for a seek to a place that a damaged file names
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise StorageError(f"cannot read {where}: {error.strerror}") from None

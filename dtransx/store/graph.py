@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
-from dtransx.errors import InputError
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.labels import Labels
 
@@ -44,7 +45,8 @@ def write_manifest(
 ) -> None:
     with folder.create(_RELATION_COUNTS) as file:
         np.save(file, relation_counts)
-    folder.write_json(_MANIFEST, {"parts": parts, "summary": summary})
+    digest = xxh3_64_hexdigest(relation_counts.tobytes())
+    folder.write_json(_MANIFEST, {"parts": parts, "summary": summary, "counts_digest": digest})
 
 
 class StoredGraph:
@@ -63,7 +65,9 @@ class StoredGraph:
 
     @cached_property
     def _manifest(self) -> dict[str, Any]:
-        return self.folder.read_json(_MANIFEST)
+        with intact(self.folder / _MANIFEST):
+            found = self.folder.read_json(_MANIFEST)
+            return found | {key: found[key] for key in ("parts", "summary")}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -91,16 +95,16 @@ class StoredGraph:
 
     def read(self, split: str, part: int) -> NDArray[np.int32]:
         """Rows of (head, relation, tail): distinct, and sorted within and across the parts."""
-        try:
-            with self.folder.open(self._manifest["parts"][split][part]) as file:
-                parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                table = parquet.read(use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{self.path(split, part)} is missing or damaged: {error}") from None
-        return np.column_stack([table[name].to_numpy() for name in COLUMNS])
+        with self.folder.checked(self._manifest["parts"][split][part]) as file:
+            table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+            return np.column_stack([table[name].to_numpy() for name in COLUMNS])
 
     @cached_property
     def relation_counts(self) -> NDArray[np.int64]:
         """For each relation: its training triples, distinct heads and distinct tails."""
-        with self.folder.open(_RELATION_COUNTS) as file:
-            return np.load(file)
+        digest = self._manifest.get("counts_digest")
+        with self.folder.checked(_RELATION_COUNTS) as file:
+            counts = np.load(file)
+            if digest not in (None, xxh3_64_hexdigest(counts.tobytes())):
+                raise ValueError(f"it does not match the digest in {_MANIFEST}")
+        return counts

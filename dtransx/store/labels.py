@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
 from dtransx.errors import InputError
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 
 PAGE = 16_384
@@ -94,7 +95,9 @@ class Labels(Sequence[str]):
 
     @cached_property
     def _index(self) -> dict[str, Any]:
-        return self._folder.read_json(_INDEX)
+        with intact(self._folder / _INDEX):
+            found = self._folder.read_json(_INDEX)
+            return {key: found[key] for key in ("named", "pages")}
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
@@ -112,13 +115,9 @@ class Labels(Sequence[str]):
     def _page(self, number: int) -> pa.Table:
         if (page := self._cache.get(number)) is None:
             part, group = self._index["pages"][number][:2]
-            try:
-                with self._folder.open(_part_name(part)) as file:
-                    parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                    page = parquet.read_row_group(group, use_threads=False)
-            except (OSError, pa.ArrowException) as error:
-                path = self._folder / _part_name(part)
-                raise InputError(f"{path} is missing or damaged: {error}") from None
+            with self._folder.checked(_part_name(part)) as file:
+                parquet = pq.ParquetFile(file, page_checksum_verification=True)
+                page = parquet.read_row_group(group, use_threads=False)
             if len(self._cache) >= _CACHED_PAGES:
                 self._cache.clear()
             self._cache[number] = page

@@ -1,24 +1,32 @@
 """The run folder. Nothing in it counts until ``manifest.json`` names it."""
 
+import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from dtransx.config.data import is_url
+from dtransx.config.stated import run_path
 from dtransx.errors import InputError
 from dtransx.store.checkpoint import Checkpoint
-from dtransx.store.folder import Folder
+from dtransx.store.claim import LOCK, Claim, ClaimLostError
+from dtransx.store.disk import PARTIAL, remove_partials, room
+from dtransx.store.faults import StorageError, intact
+from dtransx.store.folder import Folder, as_json
 from dtransx.store.graph import StoredGraph
+from dtransx.store.growing import GrowingFiles, GrowingObjects
 
 FORMAT = 1
-MANIFEST, CONFIG, METRICS, _CLAIM = "manifest.json", "config.yaml", "metrics.json", ".claim"
+MANIFEST, CONFIG, METRICS = "manifest.json", "config.yaml", "metrics.json"
 REPORT, LOG, HISTORY = "report.html", "run.log", "history.csv"
+_READ, _PROBE = ".read.json", ".probe"
 
 # What describes a finished run, and goes when that run changes.
 RESULTS = (METRICS, REPORT)
@@ -51,16 +59,31 @@ class Manifest:
         return self.best if keeps_best else self.last
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class RunFolder:
+    """While ``claim`` is held, nothing is published, written or swept once the claim is lost."""
+
     folder: Folder
+
+    def __post_init__(self) -> None:
+        self._claim: Claim | None = None
+        self._records: GrowingFiles | GrowingObjects = GrowingFiles(self.folder)
+        if not self.folder.is_local:
+            self._records = GrowingObjects(self.folder, self.write)
+        self._in_doubt: Manifest | None = None  # whose write was broken off, and may yet land
+        self._uses_read = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunFolder, (self.folder,)
 
     @classmethod
     def at(cls, path: Any) -> "RunFolder":
+        if is_url(path := os.fspath(path)):
+            return cls(Folder(run_path(path, Path(), "the run")))
         return cls(Folder(os.path.realpath(os.path.expanduser(path))))  # noqa: PTH111 (Path's raise)
 
     def manifest(self) -> Manifest | None:
-        if not self.folder.exists(MANIFEST):
+        if self.folder.is_local and not self.folder.exists(MANIFEST):
             return None
         where = self.folder / MANIFEST
         try:
@@ -68,14 +91,21 @@ class RunFolder:
             if found["format"] > FORMAT:
                 raise InputError(f"{where}: a newer dtransx wrote this run; upgrade to open it")
             return Manifest(**{each.name: found[each.name] for each in fields(Manifest)})
-        except InputError:
+        except FileNotFoundError:
+            return None
+        except (InputError, StorageError):
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except OSError as error:
+            raise StorageError(f"cannot read {where}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{where} is damaged, or is not a dtransx manifest: {error}") from None
 
     def trained(self) -> Manifest:
         """The manifest of a run that has a model."""
-        manifest = self.manifest()
+        try:
+            manifest = self.manifest()
+        except StorageError as error:
+            raise InputError(str(error)) from None
         if manifest is None:
             raise InputError(f"{self.folder} is not a run folder: it has no {MANIFEST}")
         if manifest.result is None:
@@ -93,71 +123,149 @@ class RunFolder:
         prefix = "" if epoch is None else f"epoch-{epoch}-"
         return f"{area}/{prefix}{uuid.uuid4().hex[:12]}"
 
+    def _confirm(self) -> None:
+        if self._claim:
+            self._claim.confirm()
+
+    def write(self, name: str, content: bytes) -> None:
+        """One of the folder's own files, which every attempt writes under the same name."""
+        (self._claim or self.folder).write(name, content)
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, as_json(value))
+
     def publish(self, manifest: Manifest) -> None:
         """Switch to another state of the run, or to another run, in one write."""
         before = self.manifest()
+        self._confirm()
         if before and (before.settings, before.last) != (manifest.settings, manifest.last):
-            for name in RESULTS:
-                self.folder.remove(name)
+            self.folder.remove_many(RESULTS)
         if before and before.graph != manifest.graph:
             for name in RECORDS:
-                self.folder.remove(name)
-        self.folder.write_json(MANIFEST, asdict(manifest))
+                self._records.remove(name)
+        self._in_doubt = None if self.folder.is_local else manifest
+        self.write_json(MANIFEST, asdict(manifest))
+        self._in_doubt = None
+        self.folder.remove_many([_READ])
         text = yaml.safe_dump(manifest.settings, sort_keys=False, allow_unicode=True).encode()
-        if not (self.folder.exists(CONFIG) and self.folder.read(CONFIG) == text):
-            self.folder.write(CONFIG, text)
+        with suppress(FileNotFoundError):
+            if self.folder.read(CONFIG) == text:
+                return
+        self.write(CONFIG, text)
+
+    def unpublished(self) -> dict[str, Any]:
+        """What an attempt had read when it ended before its first checkpoint; empty if none did."""
+        with suppress(InputError), intact(self.folder / _READ):
+            found = self.folder.read_json(_READ)
+            return {key: found[key] for key in ("graph", "inputs", "made_of")}
+        return {}
+
+    def read_once(self, inputs: Any, made_of: str, read: Callable[[Folder], object]) -> str:
+        """The path of a graph that ``read`` stores, unless an attempt has left one of the same.
+
+        No manifest names it until the first checkpoint, so a run that it is to replace stays whole.
+        """
+        left, self._uses_read = self.unpublished(), True
+        if left and left["made_of"] == made_of and self.folder.exists(left["graph"]):
+            return left["graph"]
+        if left:
+            self._forget_read()
+            self.sweep("graph")
+        path = self.fresh("graph")
+        read(self.folder / path)
+        self.folder.sync(path)
+        self.write_json(_READ, {"graph": path, "inputs": inputs, "made_of": made_of})
+        return path
+
+    def _forget_read(self) -> None:
+        self._confirm()
+        self.folder.remove_many([_READ])
 
     def append(self, record: str, content: bytes, *, durable: bool = False) -> None:
-        with Path(self.folder.path, record).open("ab") as file:
-            file.write(content)
-        if durable:
-            self.folder.sync(record)
+        if not (self._claim and self._claim.is_lost):
+            with suppress(ClaimLostError):  # the next checkpoint says so
+                self._records.append(record, content, durable)
 
     def cut(self, record: str, size: int) -> None:
-        os.truncate(Path(self.folder.path, record), size)
+        self._confirm()
+        self._records.cut(record, size)
 
     def sweep(self, *areas: str) -> None:
         """Remove what dtransx wrote in the areas, and the manifest no longer names."""
-        manifest = self.manifest() or Manifest()
-        for area in areas or _AREAS:
-            for name in (self.folder / area).names():
-                named = f"{area}/{name}" in (manifest.graph, manifest.last, manifest.best)
-                if _OURS.fullmatch(name) and not named:
-                    self.folder.remove(f"{area}/{name}")
+        found = [
+            f"{area}/{name}"
+            for area in areas or _AREAS
+            for name in (self.folder / area).names()
+            if _OURS.fullmatch(name)
+        ]
+        named = {self.unpublished().get("graph")}
+        for manifest in filter(None, (self.manifest(), self._in_doubt)):
+            named |= {manifest.graph, manifest.last, manifest.best}
+        self._confirm()  # so all of this was seen before any later run had begun
+        for path in found:
+            if path not in named:
+                self.folder.remove(path)
+            elif not areas:  # what a worker left that was killed, or that wrote on when cut off
+                self.folder.remove(f"{path}/scratch")
+                if self.folder.is_local:
+                    remove_partials(str(self.folder / path))
+        for area in (areas or _AREAS) if self.folder.is_local else ():
             with suppress(OSError):
                 Path(self.folder.path, area).rmdir()
 
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder for one run. The system drops the lock when the process dies."""
-        from filelock import FileLock, Timeout
+    def _take(self, claim: Claim, say: Callable[[str], None]) -> None:
+        taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
+        if self.manifest() is None and taken:
+            raise InputError(
+                f"output: {self.folder} has a {min(taken)} that dtransx did not write; "
+                "choose another folder"
+            )
+        with room(str(self.folder)):
+            is_taken_over = claim.take(say)
+        claim.keep(self._records.flush)
+        # Whatever the last holder was writing must not land once its checkpoint has been swept.
+        own = {MANIFEST, CONFIG, _READ, _PROBE, *RESULTS}
+        if self.folder.is_local:
+            partials = filter(None, (re.fullmatch(PARTIAL, name) for name in self.folder.names()))
+            self.folder.remove_many(each[0] for each in partials if each[1] in own)
+        elif is_taken_over:
+            claim.amend(MANIFEST, lambda old: as_json(json.loads(old) | {"claim": claim.token}))
+        self.sweep()
+        self.folder.write(_PROBE, b"")
+        self.folder.remove_many([_PROBE])
 
-        path, lock = Path(self.folder.path), FileLock(Path(self.folder.path, _CLAIM))
-        try:
-            is_new = not path.exists()
-            taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
-            if self.manifest() is None and taken:
-                raise InputError(
-                    f"output: {path} has a {min(taken)} that dtransx did not write; "
-                    "choose another folder"
-                )
-            path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-            self.folder.write(".probe", b"")
-            self.folder.remove(".probe")
-        except Timeout:
-            raise InputError(f"output: {path} is in use by another run") from None
-        except OSError as error:
-            lock.release()
-            raise InputError(f"output: cannot write to {path}: {error.strerror}") from None
-        try:
-            yield
-        finally:
+    def _leave(self, claim: Claim, is_new: bool, is_refused: bool) -> None:
+        claim.confirm()
+        self._records.flush()
+        if is_refused and self._uses_read:  # bad input leaves nothing behind
+            self._forget_read()
+        self.sweep()
+        if self._in_doubt is None:
+            claim.give_up()
+        if self.folder.is_local and self.folder.names() and self.manifest() is None:
+            self.folder.remove(LOCK)
+            if is_new and not self.folder.names():
+                Path(self.folder.path).rmdir()
+
+    @contextmanager
+    def claim(self, say: Callable[[str], None] = lambda text: None) -> Iterator[None]:
+        """Hold the folder for one run, and sweep it before and after. ``say`` tells of a wait."""
+        claim = self._claim = Claim(self.folder)
+        with closing(claim):
             try:
-                self.sweep()
-                if self.manifest() is None:  # bad input leaves nothing behind
-                    self.folder.remove(_CLAIM)
-                    if is_new and not self.folder.names():
-                        path.rmdir()
-            finally:
-                lock.release()
+                is_new = self.folder.is_local and not self.folder.exists()
+                self._take(claim, say)
+            except StorageError as error:
+                kind = StorageError if self.folder.is_local else InputError
+                raise kind(f"output: {error}") from None
+            except OSError as error:
+                problem = f"cannot write to {self.folder}: {error.strerror}"
+                raise InputError(f"output: {problem}") from None
+            try:
+                yield
+            except BaseException as error:
+                # A lost claim is the cause of whatever followed, such as files that went missing.
+                with suppress(StorageError):
+                    self._leave(claim, is_new, isinstance(error, InputError))
+                raise
+            self._leave(claim, is_new, is_refused=False)

@@ -44,7 +44,7 @@ class Connection:
         more |= {key: inner} if key else {}
         size = more.get("ContentLength")
         async with asyncio.timeout(_UPLOAD_SECONDS + size / _SLOWEST_UPLOAD if size else None):
-            return await self.system._call_s3(method, self.system.req_kw, Bucket=bucket, **more)
+            return await self.system._call_s3(method, Bucket=bucket, **more)
 
     def _place(self) -> str:
         client = self.system._s3

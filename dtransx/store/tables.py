@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from io import BufferedIOBase
-from typing import Any, cast
+from math import prod
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from dtransx.errors import InputError
 from dtransx.layout import Column, Grid
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 
 
@@ -22,28 +22,32 @@ def _chunk_name(block: int, dimensions: int) -> str:
 
 
 def create_tables(folder: Folder, tables: Sequence[tuple[Column, Grid]]) -> None:
+    """Zarr words the metadata. A chunk is bare numbers, which need no Zarr to write or to read."""
     import zarr
 
-    group = zarr.open_group(folder.path, mode="w")
+    files: dict[str, Any] = {}
+    group = zarr.create_group(files)
     for column, grid in tables:
         group.create_array(
             column.name,
             shape=(grid.rows, *column.shape),
             chunks=(grid.block_rows, *column.shape),
             dtype="float32",
+            serializer={"name": "bytes", "configuration": {"endian": "little"}},
             compressors=None,  # trained vectors barely compress
             chunk_key_encoding={"name": "default", "separator": "."},
         )
+    for name, content in files.items():
+        folder.write(name, content.to_bytes())
 
 
 def write_block(folder: Folder, column: Column, grid: Grid, block: int, rows: np.ndarray) -> str:
     """Write one table's part of a block of whole rows, durably, and return its digest."""
-    import zarr
-
-    part = np.ascontiguousarray(rows[:, column.start : column.stop]).reshape(-1, *column.shape)
-    array = zarr.open_array((folder / column.name).path, mode="r+")
-    array.with_config({"write_empty_chunks": True})[grid.span(block)] = part
-    (folder / column.name).sync(_chunk_name(block, part.ndim))
+    chunk = part = np.ascontiguousarray(rows[:, column.start : column.stop], "<f4")
+    if len(part) < grid.block_rows:  # Zarr's chunks are all of one size
+        chunk = np.pad(part, [(0, grid.block_rows - len(part)), (0, 0)])
+    name = f"{column.name}/{_chunk_name(block, 1 + len(column.shape))}"
+    folder.write(name, chunk.data.cast("B"))
     return _digest(part)
 
 
@@ -68,27 +72,24 @@ class StoredTable:
     def __repr__(self) -> str:
         return f"<table of float32, shape {self.shape}, at {self._folder}>"
 
-    def block(self, block: int) -> np.ndarray:
-        # A chunk is bare numbers. Zarr is slow to import, and would read a missing one as zeros.
-        name = _chunk_name(block, self.ndim)
-        where, chunk = (
-            self._folder / name,
-            np.empty((self._grid.block_rows, *self.shape[1:]), "<f4"),
-        )
-        try:
-            with self._folder.open(name) as file:
-                is_whole = cast(BufferedIOBase, file).readinto(chunk.data) == chunk.nbytes
-                is_whole &= not file.read(1)
-        except FileNotFoundError:
-            raise InputError(
-                f"{where} is missing. If the run has trained on since, load it again"
-            ) from None
-        except OSError as error:
-            raise InputError(f"{where} is damaged: {error}") from None
-        rows = chunk[: self._grid.size(block)]
-        if not is_whole or _digest(rows) != self._digests[block]:
-            raise InputError(f"{where} is damaged: it does not match its checkpoint's digest")
-        return rows
+    def block(self, block: int, out: np.ndarray | None = None) -> np.ndarray:
+        """The block's rows, without padding. ``out`` is a contiguous array of just that size."""
+        if out is None:
+            out = np.empty((self._grid.size(block), *self.shape[1:]), "<f4")
+        elif out.dtype != "<f4" or out.size != self._grid.size(block) * prod(self.shape[1:]):
+            raise ValueError(f"block {block} of {self!r} does not fit {out.dtype} {out.shape}")
+        name, view = _chunk_name(block, self.ndim), out.data.cast("B")
+        with intact(self._folder / name):  # Zarr would read a missing chunk as zeros
+            self._folder.read_into(name, view)
+            if _digest(out) != self._digests[block]:
+                raise ValueError("it does not match its checkpoint's digest")
+        return out
+
+    def _fill(self, blocks: range, out: np.ndarray) -> np.ndarray:
+        done = 0
+        for block in blocks:
+            done += len(self.block(block, out[done : done + self._grid.size(block)]))
+        return out[:done]
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each block's first row number and its rows."""
@@ -99,9 +100,9 @@ class StoredTable:
         """Like ``blocks``, but up to ``size`` rows at a time, however the table was cut."""
         first, together = 0, max(size // self._grid.block_rows, 1)
         for start in range(0, self._grid.count, together):
-            stop = min(start + together, self._grid.count)
-            parts = [self.block(block) for block in range(start, stop)]
-            held = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            blocks = range(start, min(start + together, self._grid.count))
+            room = len(blocks) * self._grid.block_rows
+            held = self._fill(blocks, np.empty((room, *self.shape[1:]), "<f4"))
             for offset in range(0, len(held), size):
                 yield first + offset, held[offset : offset + size]
             first += len(held)
@@ -142,7 +143,9 @@ class StoredTable:
         return ids.astype(np.int64) % len(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        out = np.empty(self.shape, dtype or np.float32)
+        if dtype is None or self.dtype == dtype:
+            return self._fill(range(self._grid.count), np.empty(self.shape, "<f4"))
+        out = np.empty(self.shape, dtype)
         for start, rows in self.blocks():
             out[start : start + len(rows)] = rows
         return out

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
-from dtransx.errors import InputError
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.labels import TEXT, Labels
@@ -79,20 +79,14 @@ class Lineage:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        try:
+        with intact(self.folder / _SUMMARY):
             return self.folder.read_json(_SUMMARY)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.folder / _SUMMARY} is missing or damaged: {error}") from None
 
     def _read(self, name: str, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
-        try:
-            with self.folder.open(name) as file:
-                file.seek(start * dtype.itemsize)
-                return np.frombuffer(
-                    file.read((stop - start) * dtype.itemsize), dtype, stop - start
-                )
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.folder / name} is missing or damaged: {error}") from None
+        out = np.empty(stop - start, dtype)
+        with intact(self.folder / name):
+            self.folder.read_into(name, out, start * dtype.itemsize)
+        return out
 
     def rows(self, kind: str, span: slice) -> np.ndarray:
         """The origin's numbers for a span of rows; -1 for a new one."""
@@ -108,7 +102,7 @@ class Lineage:
         return same
 
     def gone(self, kind: str) -> Iterator[pa.Table]:
-        with self.folder.open(f"{kind}-gone.parquet") as file:
+        with self.folder.checked(f"{kind}-gone.parquet") as file:
             parquet = pq.ParquetFile(file)
             yield from map(parquet.read_row_group, range(parquet.num_row_groups))
 
@@ -123,7 +117,7 @@ class Lineage:
         firsts = sorted(int(name.removeprefix("starts-").removesuffix(".npz")) for name in names)
         for first, stop in zip(firsts, [*firsts[1:], span.stop], strict=False):
             if first < span.stop and stop > span.start:
-                with self.folder.open(f"starts-{first}.npz") as file, np.load(file) as stored:
+                with self.folder.checked(f"starts-{first}.npz") as file, np.load(file) as stored:
                     ids = stored["ids"]
                     inside = (ids >= span.start) & (ids < span.stop)
                     yield ids[inside] - span.start, stored["vectors"][inside]
