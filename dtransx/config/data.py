@@ -74,7 +74,8 @@ def _place(value: Any) -> Any:
     if is_frame(value):
         return value
     if _is_path(value) and os.fspath(value).strip() and "\0" not in os.fspath(value):
-        return os.fspath(value)
+        path = os.fspath(value)
+        return s3_url(path) if is_s3(path) else path
     raise ValueError("must be a path, a glob, a URL or a pandas or Dask dataframe")
 
 

@@ -20,7 +20,7 @@ from dtransx.store.folder import Folder
 from dtransx.store.labels import Labels
 
 COLUMNS = ("head", "relation", "tail")
-PART_ROWS = 4_000_000
+PART_ROWS = 1_000_000
 _MANIFEST = "graph.json"
 _RELATION_COUNTS = "relation_counts.npy"
 

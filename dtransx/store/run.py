@@ -213,16 +213,28 @@ class RunFolder:
             with suppress(OSError):
                 Path(self.folder.path, area).rmdir()
 
-    def _take(self, claim: Claim, say: Callable[[str], None]) -> None:
+    @contextmanager
+    def _as_output(self) -> Iterator[None]:
+        """A place that cannot be written from the start is a bad setting, unless it is full."""
+        try:
+            with room(str(self.folder)):
+                yield
+        except StorageError as error:
+            raise (StorageError if self.folder.is_local else InputError)(
+                f"output: {error}"
+            ) from None
+        except OSError as error:
+            raise InputError(f"output: cannot write to {self.folder}: {error.strerror}") from None
+
+    def _refuse_strangers(self) -> None:
         taken = set(self.folder.names()) & {CONFIG, *RESULTS, *RECORDS}
         if self.manifest() is None and taken:
             raise InputError(
                 f"output: {self.folder} has a {min(taken)} that dtransx did not write; "
                 "choose another folder"
             )
-        with room(str(self.folder)):
-            is_taken_over = claim.take(say)
-        claim.keep(self._records.flush)
+
+    def _clear(self, claim: Claim, is_taken_over: bool) -> None:
         # Whatever the last holder was writing must not land once its checkpoint has been swept.
         own = {MANIFEST, CONFIG, _READ, _PROBE, *RESULTS}
         if self.folder.is_local:
@@ -242,7 +254,7 @@ class RunFolder:
         self.sweep()
         if self._in_doubt is None:
             claim.give_up()
-        if self.folder.is_local and self.folder.names() and self.manifest() is None:
+        if self.folder.is_local and self.manifest() is None:
             self.folder.remove(LOCK)
             if is_new and not self.folder.names():
                 Path(self.folder.path).rmdir()
@@ -252,20 +264,18 @@ class RunFolder:
         """Hold the folder for one run, and sweep it before and after. ``say`` tells of a wait."""
         claim = self._claim = Claim(self.folder)
         with closing(claim):
-            try:
+            with self._as_output():
                 is_new = self.folder.is_local and not self.folder.exists()
-                self._take(claim, say)
-            except StorageError as error:
-                kind = StorageError if self.folder.is_local else InputError
-                raise kind(f"output: {error}") from None
-            except OSError as error:
-                problem = f"cannot write to {self.folder}: {error.strerror}"
-                raise InputError(f"output: {problem}") from None
+                self._refuse_strangers()
+                is_taken_over = claim.take(say)
             try:
+                claim.keep(self._records.flush)
+                with self._as_output():
+                    self._clear(claim, is_taken_over)
                 yield
             except BaseException as error:
                 # A lost claim is the cause of whatever followed, such as files that went missing.
-                with suppress(StorageError):
+                with suppress(OSError):
                     self._leave(claim, is_new, isinstance(error, InputError))
                 raise
             self._leave(claim, is_new, is_refused=False)

@@ -55,7 +55,7 @@ def listing(prefix: str, *, deep: bool, most: int = 1000) -> Iterator[str]:
 
 def status(url: str) -> tuple[int, str] | None:
     """The size and the version of an object, if there is one."""
-    if url.endswith("/") or url.count("/") < 3:
+    if url.endswith("/") or url.count("/") < 3:  # a folder, or the whole bucket
         return None
     try:
         found = connection(url).request("read", "head_object", url)

@@ -96,16 +96,22 @@ class StoredTable:
         for block in range(self._grid.count):
             yield self._grid.start(block), self.block(block)
 
-    def stretches(self, size: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Like ``blocks``, but up to ``size`` rows at a time, however the table was cut."""
-        first, together = 0, max(size // self._grid.block_rows, 1)
-        for start in range(0, self._grid.count, together):
-            blocks = range(start, min(start + together, self._grid.count))
-            room = len(blocks) * self._grid.block_rows
-            held = self._fill(blocks, np.empty((room, *self.shape[1:]), "<f4"))
-            for offset in range(0, len(held), size):
-                yield first + offset, held[offset : offset + size]
-            first += len(held)
+    def stretches(self, size: int, rows: range | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """Like ``blocks``, but up to ``size`` rows at a time, however the table was cut.
+
+        With ``rows``, only those. A stretch never keeps a larger block in memory.
+        """
+        rows, step = range(len(self)) if rows is None else rows, self._grid.block_rows
+        touched = range(rows.start // step, -(-rows.stop // step)) if rows else range(0)
+        together = max(size // step, 1)
+        for start in touched[::together]:
+            blocks, first = range(start, min(start + together, touched.stop)), start * step
+            held = self._fill(blocks, np.empty((len(blocks) * step, *self.shape[1:]), "<f4"))
+            stop = min(rows.stop - first, len(held))
+            for offset in range(max(rows.start - first, 0), stop, size):
+                some = slice(offset, min(offset + size, stop))
+                yield first + offset, held[some].copy() if step > size else held[some]
+            del held
 
     def _take(self, ids: np.ndarray) -> np.ndarray:
         out = np.empty((len(ids), *self.shape[1:]), np.float32)

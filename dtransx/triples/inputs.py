@@ -8,9 +8,7 @@ import xxhash
 from dtransx.config.data import Data, is_url
 from dtransx.errors import InputError
 from dtransx.triples.sources import Source, list_sources
-from dtransx.triples.streams import open_raw, reading
-
-_VERSION_FIELDS = ("ETag", "LastModified", "Last-Modified", "mtime", "updated")
+from dtransx.triples.streams import open_raw, reading, status
 
 
 def has_validation(data: Data) -> bool:
@@ -20,22 +18,21 @@ def has_validation(data: Data) -> bool:
     return any(source.split == "valid" for source in list_sources(data))
 
 
-def _stamp(source: Source) -> str | None:
-    """Something that changes whenever the file does, if its file system offers that."""
-    if not is_url(source.path):
-        status = os.stat(source.path)  # noqa: PTH116
-        return f"{status.st_size} {status.st_mtime_ns}"
-    import fsspec
-
-    system, path = fsspec.url_to_fs(source.path)
-    info = system.info(path)
-    versions = [str(info[field]) for field in _VERSION_FIELDS if info.get(field)]
-    return " ".join([str(info.get("size")), *versions]) if versions else None
+def _stamp(files: list[Source]) -> str | None:
+    """Something that changes whenever one of the files does, if their file system offers that."""
+    found = []
+    for file in files:
+        with reading(file.name):
+            size, version = status(file.path)
+        if version is None:
+            return None
+        found.append(f"{size} {version}")
+    return " ".join(found)
 
 
 def _file_digest(source: Source) -> str:
     digest = xxhash.xxh3_128()
-    with open_raw(source.path) as file:
+    with reading(source.name), open_raw(source.path) as file:
         while block := file.read(1 << 22):
             digest.update(block)
     return digest.hexdigest()
@@ -51,13 +48,13 @@ def _identify(source: Source, known: dict[tuple[str, str | None], str]) -> dict[
         with reading(source.name):
             if not is_url(source.path) and not os.path.isfile(source.path):  # noqa: PTH113
                 raise InputError(f"{source.name}: not a regular file; a pipe cannot be read twice")
-            stamp = _stamp(source)
-            digest = known.get((source.name, stamp)) or _file_digest(source)
+            files = [source]
             if source.is_openke:
                 from dtransx.triples.formats.openke import companions
 
-                beside = [_file_digest(other) for other in companions(source)]
-                digest = " ".join([digest.split()[0], *beside])
+                files += companions(source)
+        stamp = _stamp(files)
+        digest = known.get((source.name, stamp)) or " ".join(map(_file_digest, files))
     return {
         "split": source.split,
         "key": source.key,
@@ -71,7 +68,7 @@ def _identify(source: Source, known: dict[tuple[str, str | None], str]) -> dict[
 def fingerprint(data: Data, previous: dict[str, Any] | None = None) -> dict[str, Any]:
     """The content of every input, and the settings that say how it is read.
 
-    A file whose size and time are those in `previous` is not read again.
+    A file whose size and time, or ETag, are those in `previous` is not read again.
     """
     before = previous["files"] if previous else []
     known = {(file["name"], file["stamp"]): file["digest"] for file in before if file["stamp"]}

@@ -9,8 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from dtransx.config.data import FRAME, SPLITS, Data, Dialect, File, NameFile, is_url, shown
+from dtransx.config.data import FRAME, SPLITS, Data, Dialect, File, NameFile, is_s3, is_url, shown
 from dtransx.errors import InputError
+from dtransx.store import s3
+from dtransx.store.faults import StorageError
 from dtransx.triples import named
 
 _PATTERN = re.compile(r"[*?[]")
@@ -84,6 +86,9 @@ def find_text(folder: str, *stems: str) -> str | None:
     """The first STEM.txt that a folder has, plain or compressed."""
     folder = folder.rstrip("/") if is_url(folder) else str(Path(folder))
     paths = (f"{folder}/{stem}.txt{suffix}" for stem in stems for suffix in _COMPRESSED)
+    if is_s3(folder):  # one request for each stem
+        there = {url for stem in stems for url in s3.listing(f"{folder}/{stem}.txt", deep=False)}
+        return next((path for path in paths if path in there), None)
     return next(filter(_is_file, paths), None)
 
 
@@ -91,14 +96,31 @@ def _openke(folder: Any, split: str) -> str | None:
     """The file of a split, if this is an OpenKE or Fast-TransX folder that has it."""
     if not isinstance(folder, str) or folder.startswith(("http://", "https://")):
         return None
-    with suppress(ImportError, ValueError, OSError):  # listing the folder will say what is wrong
+    # Listing the folder will say what is wrong, but a store is not waited for twice
+    with suppress(*(() if is_s3(folder) else (ImportError, ValueError, OSError))):
         return find_text(folder, f"{split}2id", *["triple2id"] * (split == "train"))
     return None
+
+
+def _expand_s3(url: str) -> list[str]:
+    """One listing, where a file system's own glob would ask about each match again."""
+    from fsspec.utils import glob_translate
+
+    if s3.status(url):
+        return [url]
+    found = list(s3.listing(url.rstrip("/") + "/", deep=True))
+    if not found and (wild := _PATTERN.search(url)):
+        rest, pattern = url[wild.start() :], re.compile(glob_translate(url))
+        near = s3.listing(url[: wild.start()], deep="/" in rest or "**" in rest)
+        found = list(filter(pattern.match, near))
+    return [each for each in found if not each.endswith("/") and _visible(each, url)]
 
 
 def _expand_url(url: str, key: str) -> list[str]:
     import fsspec
 
+    if is_s3(url):
+        return _expand_s3(url)
     if url.startswith(("http://", "https://")):
         return [url]
     try:
@@ -134,6 +156,8 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
         raise InputError(f"{key}: the OpenKE folder {shown(path)} has no {split}2id.txt")
     try:
         found = _expand_url(path, key) if is_url(path) else _expand_local(Path(path))
+    except StorageError:
+        raise
     except OSError as error:
         raise InputError(f"{key}: cannot read {path}: {error.strerror}") from None
     if not found:
@@ -190,6 +214,13 @@ def list_sources(data: Data, sole: str | None = None) -> list[Source]:
 
     With `sole`, the files of `data.train` alone are listed, as that split.
     """
+    try:
+        return _list(data, sole)
+    except StorageError as error:  # nothing has been read, so the settings are the likely cause
+        raise InputError(f"data: {error}") from None
+
+
+def _list(data: Data, sole: str | None) -> list[Source]:
     sources: list[Source] = []
     groups: dict[str, tuple[File | NameFile, ...]] = {**_entries(data), "names": data.names or ()}
     if sole and data.train:

@@ -16,9 +16,13 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from dtransx.config.data import is_url
+from dtransx.config.data import is_s3, is_url, shown
 from dtransx.errors import InputError
+from dtransx.store import s3
+from dtransx.store.disk import room
+from dtransx.store.faults import StorageError
 
+_VERSION_FIELDS = ("ETag", "LastModified", "Last-Modified", "mtime", "updated")
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
@@ -38,6 +42,8 @@ def reading(name: str) -> Iterator[None]:
     """Turn a failure to read or decompress into a message that names the file."""
     try:
         yield
+    except StorageError:
+        raise
     except FileNotFoundError:
         raise InputError(f"{name}: no such file, or it cannot be reached") from None
     except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
@@ -62,12 +68,33 @@ def open_raw(path: str) -> Iterator[IO[bytes]]:
         with Path(path).open("rb") as file:
             yield file
         return
+    if is_s3(path):
+        with s3.open_file(path) as file:
+            yield file
+        return
     import fsspec
 
     system, inner = fsspec.url_to_fs(path)
     # One plain request, since many web servers cannot serve ranges
     with system.open(inner, "rb", **({"block_size": 0} if is_web(path) else {})) as file:
         yield file
+
+
+def status(path: str) -> tuple[int, str | None]:
+    """A file's size, and what changes whenever the file does, if its file system offers that."""
+    if not is_url(path):
+        found = Path(path).stat()
+        return found.st_size, str(found.st_mtime_ns)
+    if is_s3(path):
+        if (known := s3.status(path)) is None:
+            raise FileNotFoundError(path)
+        return known
+    import fsspec
+
+    system, inner = fsspec.url_to_fs(path)
+    info = system.info(inner)
+    versions = [str(info[field]) for field in _VERSION_FIELDS if info.get(field)]
+    return info.get("size"), " ".join(versions) or None
 
 
 def read_up_to(file: IO[bytes], size: int) -> bytes:
@@ -99,7 +126,8 @@ def open_seekable(path: str, compression: str | None) -> Iterator[IO[bytes]]:
         if not compression and not is_web(path):
             yield file
             return
-        with tempfile.TemporaryFile() as copy:
+        where = f"a temporary copy of {shown(path)} in {tempfile.gettempdir()}"
+        with room(where), tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(file, copy)
             copy.seek(0)
             yield copy

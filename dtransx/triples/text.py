@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -13,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dtransx.config.data import is_url
 from dtransx.triples.sources import Source
-from dtransx.triples.streams import compression_of, is_web, open_bytes, read_up_to
+from dtransx.triples.streams import compression_of, is_web, open_bytes, read_up_to, status
 from dtransx.triples.tally import CP1252, MALFORMED, UTF8, RowError, Tally
 
 MAX_LINE = 8 << 20
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20
 PIECE_BYTES = 32 << 20
 TOO_LONG = f"longer than the limit of {MAX_LINE >> 20} MiB"
 _SAMPLE_BYTES = 1 << 15
@@ -122,19 +120,11 @@ class Text:
     def _transcoded(self) -> bool:
         return self.encoding not in (None, "utf-8", "utf-8-sig")
 
-    def _size(self) -> int:
-        if not is_url(self.path):
-            return Path(self.path).stat().st_size
-        import fsspec
-
-        system, path = fsspec.url_to_fs(self.path)
-        return system.size(path)
-
     def pieces(self, threads: int, *, stripes: bool) -> list[Piece]:
         """Ranges of a plain file. Of a compressed one, stripes, if no row spans two lines."""
         if is_web(self.path) or self._transcoded:
             return [Piece()]
-        size = self._size()
+        size = status(self.path)[0]
         if self.compression is None:
             count = max(1, round(size / PIECE_BYTES))
             cuts: list[Any] = [size * number // count for number in range(count)] + [None]

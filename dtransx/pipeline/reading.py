@@ -1,0 +1,40 @@
+"""Reading a run's input once, however often the run is begun."""
+
+import json
+from functools import partial
+from typing import Any
+
+from dtransx import __version__
+from dtransx.cluster.crew import Crew
+from dtransx.monitor.progress import Monitor
+from dtransx.pipeline.request import Request
+from dtransx.store.run import Manifest, RunFolder
+from dtransx.triples.inputs import fingerprint
+
+
+def identify_inputs(request: Request, run: RunFolder, before: Manifest | None) -> dict[str, Any]:
+    """Files that an earlier attempt saw, and that look untouched, are not opened."""
+    known = before.inputs if before else run.unpublished().get("inputs")
+    return fingerprint(request.settings.data, known)
+
+
+def _made_of(request: Request, manifest: Manifest) -> str:
+    """All that ``Request.read`` depends on."""
+    training, inputs = request.settings.training, manifest.inputs
+    files = [file | {"stamp": None} for file in inputs["files"]]
+    parts = [__version__, inputs["settings"], files, training.seed, training.epochs is None]
+    if manifest.origin:
+        parts += [manifest.origin, training.start_from, training.freeze, request.recipe.text]
+    return json.dumps(parts, sort_keys=True)
+
+
+def read_graph(
+    request: Request, run: RunFolder, manifest: Manifest, crew: Crew, monitor: Monitor
+) -> str:
+    """The path of the graph, for a run that has no checkpoint. ``manifest`` has its inputs."""
+    left = run.unpublished().get("graph")
+    read = partial(request.read, crew=crew)
+    path = run.read_once(manifest.inputs, _made_of(request, manifest), read)
+    if path == left:
+        monitor.say("the data is unchanged since an earlier attempt read it")
+    return path
