@@ -1,18 +1,25 @@
 """A client for the run: the caller's, one for a given scheduler, or one for a new local cluster."""
 
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.comm.core import FatalCommClosedError
+from distributed.utils import silence_logging_cmgr
 
+from dtransx.cluster.patience import LONG, NoAnswerError, within
 from dtransx.cluster.shape import LOOPBACK, local_workers
 from dtransx.config.settings import Cluster, Settings
-from dtransx.errors import InputError
+from dtransx.errors import InputError, RunError
+
+_PARTING_SECONDS = 5
 
 
 @contextmanager
@@ -26,6 +33,20 @@ def _without_main_script() -> Iterator[None]:
         main.__spec__ = original
 
 
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Inherited by new threads and their processes. Ctrl-C reaches a terminal's every process."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # its start would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _close(cluster: LocalCluster) -> None:
     """The web server logs tracebacks if it closes while one of Dask's pages is open."""
     with ExitStack() as quiet:
@@ -35,7 +56,23 @@ def _close(cluster: LocalCluster) -> None:
         cluster.close()
 
 
+def _security(roles: tuple[str, ...], is_needed: bool) -> Security:
+    """Dask's own TLS settings, tried here, where a fault in them can still be named."""
+    security = Security()
+    for role in roles:
+        where = f"Dask's distributed.comm.tls.ca-file and distributed.comm.tls.{role}"
+        try:
+            context = security.get_connection_args(role)["ssl_context"]
+        except OSError as error:
+            raise InputError(f"cannot use the files in {where}: {error}") from None
+        if context is None and (is_needed or security.require_encryption):
+            raise InputError(f"TLS needs certificates in {where}")
+    return security
+
+
 def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
+    if settings.cluster.worker_names:
+        raise InputError("cluster.worker_names needs cluster.address, the workers' scheduler")
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | {
         # Dask's setting hands every freed block back to the system, to be faulted in again.
         "MALLOC_TRIM_THRESHOLD_": 128 << 20,
@@ -48,51 +85,59 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())
     workers, dashboard = local_workers(settings), settings.cluster.dashboard
+    security = _security(("scheduler", "worker", "client"), is_needed=False)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _deaf_to_interrupts():
             warnings.filterwarnings("ignore", "Port .* is already in use")  # we show the one taken
             cluster = LocalCluster(
-                n_workers=len(workers),
+                n_workers=0,  # until it is sure to be closed
                 threads_per_worker=workers[0].threads,
                 memory_limit=workers[0].memory,
+                security=security,
                 # Without these four, Dask listens on every interface.
                 host=LOOPBACK,
-                protocol="tcp://",
+                protocol="tls://" if security.require_encryption else "tcp://",
                 dashboard_address=dashboard,
                 worker_dashboard_address=f"{LOOPBACK}:0",
                 silence_logs=logging.CRITICAL,  # a task's error reaches the user through the client
             )
+            stack.callback(_close, cluster)
     except RuntimeError as error:
         if "Cluster failed to start" in str(error) and isinstance(
             error.__cause__, OSError | RuntimeError
         ):
             raise InputError(f"cluster.dashboard: cannot listen on {dashboard}: {error}") from None
         raise
-    stack.callback(_close, cluster)
+    cluster.scale(len(workers))
+    try:
+        within(LONG * max(settings.cluster.wait_seconds, 30), cluster.sync, lambda: cluster)
+    except (RuntimeError, NoAnswerError) as error:
+        raise RunError(f"the local workers did not start: {error.__cause__ or error}") from error
     return cluster
 
 
 def _join(cluster: Cluster) -> Client:
+    address, seconds = str(cluster.address), cluster.wait_seconds
+    security = _security(("client",), is_needed=address.startswith("tls://"))
     try:
-        return Client(cluster.address, timeout=cluster.wait_seconds, set_as_default=False)
-    except OSError:
+        return Client(address, timeout=seconds, security=security, set_as_default=False)
+    except FatalCommClosedError as error:
         raise InputError(
-            f"cluster.address: no scheduler answered at {cluster.address} "
-            f"within {cluster.wait_seconds:g} s"
+            f"cluster.address: TLS with {address} failed: {error.__cause__ or error}"
         ) from None
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"cluster.address: cannot use {cluster.address!r}: {error}") from None
+    except OSError as error:
+        is_closed = "ConnectionRefusedError" in str(error.__cause__)
+        advice = "; if one is there, compare its TLS settings with these" * (not is_closed)
+        raise InputError(
+            f"cluster.address: no scheduler answered at {address} within {seconds:g} s{advice}"
+        ) from None
+    except (ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise InputError(f"cluster.address: cannot use {address!r}: {error}") from None
 
 
-def await_workers(client: Client, seconds: float) -> None:
-    try:
-        client.wait_for_workers(1, timeout=seconds)
-    except TimeoutError:
-        address = client.scheduler_info()["address"]
-        raise InputError(
-            f"the scheduler at {address} had no worker within {seconds:g} s; "
-            f"start one with: dask worker {address}"
-        ) from None
+def _leave(client: Client) -> None:
+    with suppress(NoAnswerError, OSError):  # the scheduler may be frozen
+        within(_PARTING_SECONDS, client.close)
 
 
 @contextmanager
@@ -101,9 +146,10 @@ def connect(settings: Settings, client: Client | None = None) -> Iterator[Client
     with ExitStack() as stack:
         if client is None:
             if settings.cluster.address:
+                # What goes wrong reaches the user as one message, not as Dask's tracebacks.
+                stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
                 client = _join(settings.cluster)
             else:
                 client = Client(_start(stack, settings), set_as_default=False)
-            stack.callback(client.close)
-        await_workers(client, settings.cluster.wait_seconds)
+            stack.callback(_leave, client)
         yield client

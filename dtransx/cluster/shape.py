@@ -3,7 +3,7 @@
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dtransx.cluster.crew import Worker
+from dtransx.cluster.worker import Worker
 from dtransx.config.settings import Settings
 
 LOOPBACK = "127.0.0.1"

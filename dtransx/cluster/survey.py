@@ -1,0 +1,73 @@
+"""What a run asks of the scheduler and the nannies. It runs there, on Dask's own state."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+_RUNNING = ("executing", "long-running", "cancelled", "resumed")  # states of a task on a thread
+
+
+def _is_of(task: Any, span: str) -> bool:
+    return span in (task.annotations or {}).get("span", {}).get("ids", ())
+
+
+def _forget(scheduler: Any, span: str) -> None:
+    """A span keeps every group of tasks for good, and each window of a run brings new groups."""
+    if kept := getattr(scheduler.extensions.get("spans"), "spans", {}).get(span):
+        over = [group for group in kept.groups if group.name not in scheduler.task_groups]
+        kept.groups.difference_update(over[1:])  # it cannot do with none
+
+
+def _survey(scheduler: Any, span: str) -> dict[str, Any]:
+    _forget(scheduler, span)
+    workers = {}
+    for address, state in scheduler.workers.items():
+        workers[address] = each = state.identity()
+        metrics = each.pop("metrics")
+        each["used"] = metrics.get("memory", 0)
+        each["busy"] = any(metrics.get("task_counts", {}).get(name) for name in _RUNNING)
+    overflows = scheduler.get_events("worker-restart-memory")
+    return {
+        "workers": workers,
+        "overflows": {event["worker"]: event["rss"] for _, event in overflows},
+        "transitions": scheduler.transition_counter,
+        "stranded": any(
+            _is_of(task, span) and not (task.worker_restrictions or set()) & workers.keys()
+            for task in scheduler.unrunnable
+            if task.worker_restrictions
+        ),
+    }
+
+
+async def _restart(scheduler: Any, nanny: str) -> None:
+    with suppress(OSError):
+        await scheduler.rpc(nanny).restart(reason="dtransx-silence")
+
+
+async def _dismiss(scheduler: Any, address: str) -> None:
+    """What Dask does after its ``worker-ttl``. It also ends the others' transfers from there."""
+    if state := scheduler.workers.get(address):
+        await scheduler.remove_worker(address, stimulus_id="dtransx-silence", close=not state.nanny)
+        if state.nanny:
+            scheduler._ongoing_background_tasks.call_soon(_restart, scheduler, state.nanny)
+
+
+def install(dask_scheduler: Any) -> None:
+    """As handlers, since the scheduler logs a line for each ``run_on_scheduler``."""
+    dask_scheduler.handlers["dtransx_survey"] = partial(_survey, dask_scheduler)
+    dask_scheduler.handlers["dtransx_dismiss"] = partial(_dismiss, dask_scheduler)
+
+
+async def is_working(dask_worker: Any) -> bool:
+    """Asked of a silent worker's nanny: does the process compute, or wait for a disk?"""
+    import psutil
+
+    process = psutil.Process(dask_worker.pid)
+    before = sum(process.cpu_times()[:2])
+    for _ in range(10):
+        await asyncio.sleep(0.1)
+        waits = process.status() in (psutil.STATUS_DISK_SLEEP, psutil.STATUS_RUNNING)
+        if waits or sum(process.cpu_times()[:2]) > before + 0.1:
+            return True
+    return False

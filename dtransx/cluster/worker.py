@@ -1,0 +1,42 @@
+"""A worker as a run sees it, and the ways of losing one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask.utils import format_bytes
+
+
+class Setback(RuntimeError):
+    """Work was lost, and can be done again from what the store holds."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    address: str
+    host: str
+    threads: int
+    memory: int  # its limit in bytes, or 0 for none
+    name: str = field(default="", kw_only=True)
+
+    @classmethod
+    def of(cls, address: str, facts: dict[str, Any]) -> "Worker":
+        """From what the scheduler knows of it."""
+        memory = facts["memory_limit"] or 0
+        return cls(address, facts["host"], facts["nthreads"], memory, name=str(facts["name"]))
+
+    def __str__(self) -> str:
+        named = self.name and self.name != self.address
+        return f"the worker {self.name} at {self.address}" if named else f"the worker {self.address}"
+
+
+@dataclass(frozen=True)
+class Loss:
+    worker: Worker
+    how: str = "is gone"
+    used: int = 0  # bytes, if memory was the cause
+
+    def __str__(self) -> str:
+        if not self.used:
+            return f"{self.worker} {self.how}"
+        used, limit = format_bytes(self.used), format_bytes(self.worker.memory)
+        return f"{self.worker} {self.how}: it needed at least {used}, and its limit is {limit}"

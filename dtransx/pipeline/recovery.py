@@ -1,0 +1,73 @@
+"""What to do when work is lost: do it again from the store, for as long as the run gets on."""
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import TypeVar
+
+from distributed import KilledWorker
+from distributed.client import ClosedClientError
+
+from dtransx.cluster.crew import Crew, Setback
+from dtransx.cluster.roster import ClusterLostError
+from dtransx.cluster.worker import Loss
+from dtransx.errors import RunError
+from dtransx.monitor.progress import Monitor
+from dtransx.store.run import RunFolder
+
+Result = TypeVar("Result")
+
+# In a row, within one stage and with no new checkpoint between them
+_SETBACKS, _OVERFLOWS = 8, 3
+_LOST_WORK = (Setback, KilledWorker, CancelledError, ClosedClientError)
+
+
+class Recovery:
+    def __init__(self, crew: Crew, run: RunFolder, monitor: Monitor) -> None:
+        self._crew, self._run, self._monitor = crew, run, monitor
+
+    def _reached(self) -> str | None:
+        manifest = self._run.manifest()
+        return manifest.last if manifest else None
+
+    def _stop(self, cause: object) -> RunError:
+        kept = ". The last checkpoint is kept, and the same command resumes from it"
+        return RunError(f"{cause}{kept if self._reached() else ''}")
+
+    def _out_of_memory(self, cause: object) -> RunError:
+        limit = "cluster.memory_limit" if self._crew.local else "the workers' --memory-limit"
+        return self._stop(
+            f"out of memory: {cause}. Raise {limit}, or start anew with a higher groups.N.hands, "
+            "which keeps less of the model in memory"
+        )
+
+    def _regroup(self) -> list[Loss]:
+        try:
+            return self._crew.regroup()
+        except ClusterLostError as error:
+            raise self._stop(error) from None
+
+    def __call__(self, stage: Callable[[], Result]) -> Result:
+        """``stage`` must be safe to call again. Each attempt writes under paths of its own."""
+        setbacks, overflows, reached = 0, 0, self._reached()
+        while True:
+            try:
+                return stage()
+            except ClusterLostError as error:
+                raise self._stop(error) from None
+            except MemoryError as error:
+                raise self._out_of_memory(str(error) or "an allocation failed") from error
+            except Exception as error:
+                # After a loss, Dask repeats tasks whose files are gone. A true error comes again.
+                if not isinstance(error, _LOST_WORK) and not self._crew.has_losses():
+                    raise
+                losses = sorted(self._regroup(), key=lambda loss: loss.used)
+                cause = str(losses[-1] if losses else error).rstrip(".") or "tasks were cancelled"
+                if reached != (reached := self._reached()):
+                    setbacks = overflows = 0
+                setbacks, overflows = setbacks + 1, overflows + any(each.used for each in losses)
+                if overflows >= _OVERFLOWS:
+                    raise self._out_of_memory(cause) from error
+                if setbacks >= _SETBACKS:
+                    failures = f"the cluster failed {setbacks} times without progress; at last"
+                    raise self._stop(f"{failures}, {cause}") from error
+                self._monitor.warn(f"{cause}; repeating the work that was lost")
