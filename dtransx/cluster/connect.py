@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster, Security
 from distributed.comm.core import FatalCommClosedError
 from distributed.utils import silence_logging_cmgr
 
+from dtransx.cluster.crew import Crew
 from dtransx.cluster.patience import LONG, NoAnswerError, within
 from dtransx.cluster.shape import LOOPBACK, local_workers
 from dtransx.config.settings import Cluster, Settings
@@ -133,6 +134,10 @@ def _join(cluster: Cluster) -> Client:
         ) from None
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
         raise InputError(f"cluster.address: cannot use {address!r}: {error}") from None
+
+
+def await_workers(client: Client, seconds: float) -> None:
+    Crew(client, wait_seconds=seconds).workers()
 
 
 def _leave(client: Client) -> None:

@@ -11,7 +11,7 @@ import dask
 
 from dtransx.cluster.checks import check_worker, unlinked
 from dtransx.cluster.patience import LONG, TICK, in_background, is_done, ticks
-from dtransx.cluster.roster import ClusterLostError, Roster
+from dtransx.cluster.roster import ClusterLostError, Roster, Vet
 from dtransx.cluster.worker import Loss, Setback, Worker
 from dtransx.errors import InputError
 
@@ -35,7 +35,7 @@ class Crew:
         wait_seconds: float = 30,
         *,
         local: int = 0,
-        vet: Callable[[Worker], None] = lambda _: None,
+        vet: Vet = lambda _: None,
         warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.client, self.names, self.wait_seconds, self.local = client, names, wait_seconds, local
@@ -44,15 +44,17 @@ class Crew:
         self._futures: WeakSet[Future] = WeakSet()
         self._is_assembled = False
 
-    def _admit(self, worker: Worker) -> None:
+    def _admit(self, worker: Worker) -> str | None:
         check_worker(self.client, worker.address, str(worker))
-        self._vet(worker)
+        return self._vet(worker)
 
     def _look(self) -> None:
         roster = self._roster
         roster.look()
-        refusals, roster.refusals = roster.refusals, []
-        for refusal in refusals:
+        while roster.warnings:
+            self._warn(roster.warnings.pop(0))
+        while roster.refusals:
+            refusal = roster.refusals.pop(0)
             if not self._is_assembled:
                 raise InputError(refusal)
             self._warn(f"{refusal}. The run goes on without it")

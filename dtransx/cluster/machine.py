@@ -2,12 +2,6 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import TYPE_CHECKING
-
-from dtransx.cluster.names import unique
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 def machine() -> dict[str, str]:
@@ -15,17 +9,6 @@ def machine() -> dict[str, str]:
 
     versions = {name: version(name) for name in ("dtransx", "numba", "numpy")}
     return {"cpu": get_host_cpu_name(), **versions}
-
-
-def machines(client: "Client") -> list[dict[str, str]]:
-    """Each worker's. A task, since ``Client.run`` would import on the worker's event loop."""
-    futures = [
-        client.submit(
-            machine, key=unique("check-machine"), workers=[each], allow_other_workers=True
-        )
-        for each in sorted(client.nthreads())
-    ]
-    return client.gather(futures)
 
 
 def difference(one: Mapping[str, str], other: Mapping[str, str]) -> str:

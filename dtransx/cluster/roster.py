@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _NANNY_SECONDS = 3
 _NEARLY_FULL = 0.8  # of the limit: a worker that dies above it was probably killed by the system
 
+Vet = Callable[[Worker], str | None]  # raises for a worker that may not join, or gives a warning
+
 
 class ClusterLostError(RunError):
     """Nothing is left to try again with."""
@@ -29,7 +31,9 @@ class ClusterLostError(RunError):
 @dataclass
 class _Entry:
     worker: Worker
-    vetting: "Future[None] | None"  # until it is over
+    pid: int
+    server: str
+    vetting: "Future[str | None] | None"  # until it is over
     refusal: str = ""
     heard: float = 0.0  # its last heartbeat, by the scheduler's clock
     used: int = 0
@@ -43,14 +47,14 @@ class _Entry:
 
 
 class Roster:
-    """``vet`` raises for a worker that may not join. Without it, the cluster is the run's own."""
+    """Without ``vet``, the cluster is the run's own."""
 
     def __init__(
         self,
         client: "Client",
         names: tuple[str, ...],
         seconds: float,
-        vet: Callable[[Worker], None] | None,
+        vet: Vet | None,
     ) -> None:
         self._client, self._names, self._seconds, self._vet = client, names, seconds, vet
         self.address = client.scheduler.address
@@ -60,8 +64,9 @@ class Roster:
         self._is_installed, self._given_up = False, ""
         self._looked, self._transitions = -float("inf"), 0
         self.everyone: list[Worker] = []  # named or not
-        self.losses: dict[str, Loss] = {}  # by address; the reader empties this and the next
+        self.losses: dict[str, Loss] = {}  # by address; the reader empties this and the next two
         self.refusals: list[str] = []
+        self.warnings: list[str] = []
         self.is_stranded = False  # a task of the run waits for workers that are gone
         self.stalled = 0.0  # seconds in which nothing ran
 
@@ -109,7 +114,7 @@ class Roster:
         return [each.worker for each in entries if each.is_admitted and not self._is_stuck(each)]
 
     @property
-    def vetting(self) -> "list[Future[None]]":
+    def vetting(self) -> "list[Future[str | None]]":
         return [entry.vetting for entry in self._entries.values() if entry.vetting]
 
     @property
@@ -132,20 +137,26 @@ class Roster:
         for worker in self.everyone:
             is_wanted = not self._names or {worker.name, worker.address} & set(self._names)
             if is_wanted and worker.address not in self._entries:
+                facts = there[worker.address]
                 vetting = in_background(self._vet, worker) if self._vet else None
-                self._entries[worker.address] = _Entry(worker, vetting)
+                self._entries[worker.address] = _Entry(
+                    worker, facts["pid"], facts["server"], vetting
+                )
         for address, entry in list(self._entries.items()):
-            if address in there:
+            if address in there and there[address]["server"] == entry.server:
                 self._follow(entry, there[address], passed)
             elif entry.used > _NEARLY_FULL * entry.worker.memory > 0:
                 self._lose(entry, "died, probably for lack of memory", entry.used)
             else:
                 self._lose(entry, "is gone")
-        for address in found["overflows"].keys() & self._gone.keys():  # the news may come late
-            used = found["overflows"][address]
-            self.losses[address] = Loss(self._gone.pop(address), "ran out of memory", used)
+        for key in found["overflows"].keys() & self._gone.keys():  # the news may come late
+            worker = self._gone.pop(key)
+            self.losses[worker.address] = Loss(worker, "ran out of memory", found["overflows"][key])
         is_idle = not any(facts["busy"] for facts in there.values())
-        is_still, self._transitions = self._transitions == found["transitions"], found["transitions"]
+        is_still, self._transitions = (
+            self._transitions == found["transitions"],
+            found["transitions"],
+        )
         self.stalled = self.stalled + passed if is_idle and is_still else 0
         self.is_stranded = found["stranded"]
 
@@ -153,7 +164,7 @@ class Roster:
         worker = entry.worker
         del self._entries[worker.address]
         if not entry.refusal:
-            self._gone[worker.address] = worker
+            self._gone[f"{worker.address} {entry.pid}"] = worker
             self.losses[worker.address] = Loss(worker, how, used)
 
     def _follow(self, entry: _Entry, facts: dict[str, Any], passed: float) -> None:
@@ -182,7 +193,7 @@ class Roster:
                 return within(_NANNY_SECONDS, ask)[address]
         return False
 
-    def _judge(self, entry: _Entry, vetting: "Future[None]") -> None:
+    def _judge(self, entry: _Entry, vetting: "Future[str | None]") -> None:
         worker, longest = entry.worker, LONG * self._seconds
         if not vetting.done():
             if entry.age < longest:
@@ -195,5 +206,7 @@ class Roster:
                 entry.vetting = in_background(self._vet, worker)
                 return
             entry.refusal = f"{worker} could not be checked: {error!r}"
+        elif warning := vetting.result():
+            self.warnings.append(warning)
         entry.vetting = None
         self.refusals += [entry.refusal] * bool(entry.refusal)

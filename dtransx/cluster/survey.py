@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
+from types import MethodType
 from typing import Any
 
 _RUNNING = ("executing", "long-running", "cancelled", "resumed")  # states of a task on a thread
@@ -25,12 +25,13 @@ def _survey(scheduler: Any, span: str) -> dict[str, Any]:
     for address, state in scheduler.workers.items():
         workers[address] = each = state.identity()
         metrics = each.pop("metrics")
+        each["pid"], each["server"] = state.pid, state.server_id  # a restart may keep the address
         each["used"] = metrics.get("memory", 0)
         each["busy"] = any(metrics.get("task_counts", {}).get(name) for name in _RUNNING)
     overflows = scheduler.get_events("worker-restart-memory")
     return {
         "workers": workers,
-        "overflows": {event["worker"]: event["rss"] for _, event in overflows},
+        "overflows": {f"{each['worker']} {each['pid']}": each["rss"] for _, each in overflows},
         "transitions": scheduler.transition_counter,
         "stranded": any(
             _is_of(task, span) and not (task.worker_restrictions or set()) & workers.keys()
@@ -55,8 +56,8 @@ async def _dismiss(scheduler: Any, address: str) -> None:
 
 def install(dask_scheduler: Any) -> None:
     """As handlers, since the scheduler logs a line for each ``run_on_scheduler``."""
-    dask_scheduler.handlers["dtransx_survey"] = partial(_survey, dask_scheduler)
-    dask_scheduler.handlers["dtransx_dismiss"] = partial(_dismiss, dask_scheduler)
+    dask_scheduler.handlers["dtransx_survey"] = MethodType(_survey, dask_scheduler)
+    dask_scheduler.handlers["dtransx_dismiss"] = MethodType(_dismiss, dask_scheduler)
 
 
 async def is_working(dask_worker: Any) -> bool:

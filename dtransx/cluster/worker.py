@@ -26,7 +26,9 @@ class Worker:
 
     def __str__(self) -> str:
         named = self.name and self.name != self.address
-        return f"the worker {self.name} at {self.address}" if named else f"the worker {self.address}"
+        return (
+            f"the worker {self.name} at {self.address}" if named else f"the worker {self.address}"
+        )
 
 
 @dataclass(frozen=True)

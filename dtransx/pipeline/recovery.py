@@ -12,6 +12,7 @@ from dtransx.cluster.roster import ClusterLostError
 from dtransx.cluster.worker import Loss
 from dtransx.errors import RunError
 from dtransx.monitor.progress import Monitor
+from dtransx.store.folder import Folder
 from dtransx.store.run import RunFolder
 
 Result = TypeVar("Result")
@@ -19,6 +20,12 @@ Result = TypeVar("Result")
 # In a row, within one stage and with no new checkpoint between them
 _SETBACKS, _OVERFLOWS = 8, 3
 _LOST_WORK = (Setback, KilledWorker, CancelledError, ClosedClientError)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KilledWorker):
+        return f"workers keep dying in the task {error.task}"
+    return str(error) if isinstance(error, Setback) else "the scheduler dropped the run's tasks"
 
 
 class Recovery:
@@ -47,7 +54,7 @@ class Recovery:
             raise self._stop(error) from None
 
     def __call__(self, stage: Callable[[], Result]) -> Result:
-        """``stage`` must be safe to call again. Each attempt writes under paths of its own."""
+        """``stage`` must be safe to call again."""
         setbacks, overflows, reached = 0, 0, self._reached()
         while True:
             try:
@@ -61,13 +68,26 @@ class Recovery:
                 if not isinstance(error, _LOST_WORK) and not self._crew.has_losses():
                     raise
                 losses = sorted(self._regroup(), key=lambda loss: loss.used)
-                cause = str(losses[-1] if losses else error).rstrip(".") or "tasks were cancelled"
+                cause = str(losses[-1]) if losses else _cause(error)
                 if reached != (reached := self._reached()):
                     setbacks = overflows = 0
                 setbacks, overflows = setbacks + 1, overflows + any(each.used for each in losses)
                 if overflows >= _OVERFLOWS:
                     raise self._out_of_memory(cause) from error
                 if setbacks >= _SETBACKS:
-                    failures = f"the cluster failed {setbacks} times without progress; at last"
-                    raise self._stop(f"{failures}, {cause}") from error
+                    failures = f"work was lost {setbacks} times without progress"
+                    raise self._stop(f"{failures}, the last time because {cause}") from error
                 self._monitor.warn(f"{cause}; repeating the work that was lost")
+
+    def into(self, area: str, stage: Callable[[Folder], Result]) -> tuple[str, Result]:
+        """Each attempt gets a new folder in the area: a host that was cut off may write on."""
+        paths: list[str] = []
+
+        def attempt() -> Result:
+            if paths:
+                self._run.folder.remove(paths[-1])
+            paths.append(self._run.fresh(area))
+            return stage(self._run.folder / paths[-1])
+
+        result = self(attempt)
+        return paths[-1], result

@@ -1,22 +1,27 @@
 """The stages of a run, in order: read, configure, train and merge, evaluate."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from distributed import Client, KilledWorker
+from distributed import Client
 
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.connect import connect
 from dtransx.cluster.crew import Crew
-from dtransx.cluster.machine import difference, machines
+from dtransx.cluster.machine import difference
+from dtransx.cluster.shape import local_workers
 from dtransx.config.settings import Settings
 from dtransx.config.stated import Config
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.split import split
-from dtransx.errors import InputError, RunError
+from dtransx.errors import InputError
 from dtransx.inference.model import TrainedModel
 from dtransx.monitor.progress import Monitor
+from dtransx.pipeline.admission import NO_REPEAT, Admission
+from dtransx.pipeline.recovery import Recovery
 from dtransx.pipeline.request import Request
 from dtransx.pipeline.results import write_results
 from dtransx.pipeline.resume import continued
@@ -55,16 +60,6 @@ def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
     return replace(before, settings=before.settings | {"training": training})
 
 
-def _check_machines(client: Client, manifest: Manifest, monitor: Monitor) -> dict[str, str]:
-    first, *others = machines(client)
-    consequence = "so this run may not repeat bit for bit"
-    if found := next(filter(None, (difference(first, other) for other in others)), None):
-        monitor.warn(f"the workers differ ({found}), {consequence}")
-    if found := difference(manifest.machine, first):
-        monitor.warn(f"the run began on another machine ({found}), {consequence}")
-    return manifest.machine or first
-
-
 def _run_on(
     crew: Crew,
     capacity: Capacity,
@@ -75,14 +70,14 @@ def _run_on(
 ) -> None:
     """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
     settings, origin = request.settings, None
-    manifest = replace(manifest, machine=_check_machines(crew.client, manifest, monitor))
+    recovering = Recovery(crew, run, monitor)
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, request.recipe)
             manifest = replace(manifest, origin={"checkpoint": origin.checkpoint.name})
         monitor.stage("reading the data")
-        manifest = replace(manifest, graph=run.fresh("graph"))
-        settings = request.resolved(capacity, request.read(run.folder / str(manifest.graph), crew))
+        path, read = recovering.into("graph", partial(request.read, crew=crew))
+        manifest, settings = replace(manifest, graph=path), request.resolved(capacity, read)
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
     monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
@@ -100,12 +95,33 @@ def _run_on(
         monitor.say(f"resuming from epoch {run.checkpoint(manifest.last).state['epoch']}")
 
     monitor.stage("sharing out the triples")
-    layout, scratch = Layout.of(settings, len(graph.entities)), run.folder / run.fresh("scratch")
-    shares = split(crew, graph, layout, settings.training.seed, scratch)
+    layout = Layout.of(settings, len(graph.entities))
+    _, shares = recovering.into(
+        "scratch", partial(split, crew, graph, layout, settings.training.seed)
+    )
     job = Job.of(settings, Recipe.of(settings, request.sources), graph, layout, shares)
     rounds = Rounds(crew, job, settings, run, manifest, monitor)
-    rounds.train(origin)
-    write_results(crew, settings, run, rounds.manifest, monitor)
+    recovering(partial(rounds.train, origin))
+    recovering(partial(write_results, crew, settings, run, rounds.manifest, monitor))
+
+
+def _run_on_cluster(
+    client: Client | None, request: Request, run: RunFolder, manifest: Manifest, monitor: Monitor
+) -> None:
+    settings, cluster = request.settings, request.settings.cluster
+    local = len(local_workers(settings)) if client is None and not cluster.address else 0
+    monitor.stage("starting the cluster" if local else "joining the cluster")
+    with connect(settings, client) as client, ExitStack() as stack:
+        vet, names = Admission(client, settings, run, manifest), cluster.worker_names
+        crew = Crew(client, names, cluster.wait_seconds, local=local, vet=vet, warn=monitor.warn)
+        stack.callback(crew.abandon)  # a caller's client lives on
+        crew.workers()
+        capacity = Capacity.local() if local else Capacity.of(client)
+        stack.enter_context(monitor.dashboard(client, run.folder.name))
+        if found := difference(manifest.machine, vet.machine):
+            monitor.warn(f"the run began on another machine ({found}), {NO_REPEAT}")
+        manifest = replace(manifest, machine=manifest.machine or vet.machine)
+        _run_on(crew, capacity, request, run, manifest, monitor)
 
 
 def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
@@ -143,20 +159,6 @@ def run(
             if not folder.folder.exists(REPORT):
                 monitor.say(f"it has no {REPORT}; to get one, remove {METRICS} and run this again")
         else:
-            is_local = client is None and not request.settings.cluster.address
-            monitor.stage("starting the cluster" if is_local else "joining the cluster")
-            with (
-                connect(request.settings, client) as connected,
-                monitor.dashboard(connected, Path(folder.folder.path).name),
-            ):
-                capacity = Capacity.local() if is_local else Capacity.of(connected)
-                cluster = request.settings.cluster
-                crew = Crew(connected, cluster.worker_names, cluster.wait_seconds)
-                try:
-                    _run_on(crew, capacity, request, folder, manifest, monitor)
-                except KilledWorker as error:
-                    raise RunError(
-                        f"workers keep dying, perhaps for lack of memory: {error}"
-                    ) from error
+            _run_on_cluster(client, request, folder, manifest, monitor)
             monitor.say(f"the run is in {folder.folder}")
     return TrainedModel(folder.folder.path, trust_code=True)

@@ -52,7 +52,7 @@ def test_tasks_are_named_for_their_stage_group_and_node(train, client, monkeypat
         client.unregister_scheduler_plugin("names")
     assert seen >= {"read triples", "number labels", "encode triples", "store triples"}
     assert seen >= {"train g0 n0", "train g0 n1", "train g1", "merge entities", "merge rels g0"}
-    assert seen >= {"check machine", "save entities", "rank test", "report baseline", "report map"}
+    assert seen >= {"save entities", "rank test", "report baseline", "report map"}
     assert shown("train-group12-node345") == "train g12 n345"
 
 

@@ -1,0 +1,101 @@
+"""Whether a worker sees the run's files as the client does. A path alone says nothing of that."""
+
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dtransx.cluster.checks import call_on
+from dtransx.cluster.machine import difference, machine
+from dtransx.cluster.worker import Worker
+from dtransx.config.data import Data, is_url
+from dtransx.config.settings import Settings
+from dtransx.errors import InputError
+from dtransx.store.folder import Folder
+from dtransx.store.run import Manifest, RunFolder
+from dtransx.triples.inputs import fingerprint
+from dtransx.triples.sources import Source, list_sources
+from dtransx.triples.streams import open_raw, reading
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SHARE = "every host needs it on a shared disk under the same path, or in an S3 store"
+NO_REPEAT = "so this run may not repeat bit for bit"
+
+_Input = tuple[Source, dict[str, Any]]  # with its record in the manifest
+
+
+def _check_input(source: Source, record: dict[str, Any]) -> None:
+    """A copy on the worker's own disk will do, if it is a true one."""
+    with reading(source.name), open_raw(source.path) as file:
+        file.read(1)
+    if not is_url(source.path):
+        alone = Data.model_validate({"train": source.path})
+        found = fingerprint(alone, {"files": [record]})["files"][0]
+        if found["digest"].split()[0] != record["digest"].split()[0]:
+            raise InputError(f"{source.name}: its file of that name has other content")
+
+
+def _examine(
+    who: str, output: str, probe: Folder, inputs: list[_Input], origin: Folder | None
+) -> dict[str, str]:
+    """On the worker. It answers the client's file with one of its own, and names its machine."""
+    try:
+        if not probe.exists("asked"):
+            raise InputError(f"output: {who} does not see what is written to {output}; {_SHARE}")
+        probe.write("answered", b"")
+    except (OSError, ImportError) as error:
+        raise InputError(f"output: {who} cannot write to {output}: {error}") from None
+    for source, record in inputs:
+        try:
+            _check_input(source, record)
+        except (InputError, ImportError) as error:
+            raise InputError(f"{source.key}: {who} cannot read {error}; {_SHARE}") from None
+    if origin and not origin.names():
+        raise InputError(f"training.start_from: {who} does not see {origin}; {_SHARE}")
+    return machine()
+
+
+class Admission:
+    """Called for each worker of a joined cluster, whenever it comes."""
+
+    def __init__(
+        self, client: "Client", settings: Settings, run: RunFolder, manifest: Manifest
+    ) -> None:
+        self._client, self._run = client, run
+        self._inputs: list[_Input] = []
+        self._origin: Folder | None = None
+        self._machines: list[dict[str, str]] = []
+        if manifest.last is None:  # or else all is in the run folder
+            files = {file["name"]: file for file in manifest.inputs["files"]}
+            for source in list_sources(settings.data):
+                if not source.is_frame and (file := files.get(source.name)):
+                    self._inputs.append((source, file))
+            if settings.training.start_from:
+                origin = RunFolder.at(settings.training.start_from)
+                if found := origin.manifest():
+                    self._origin = origin.folder / str(found.result)
+
+    @property
+    def machine(self) -> dict[str, str]:
+        """The first worker's. Those of a local cluster are not examined, and have this one."""
+        return self._machines[0] if self._machines else machine()
+
+    def __call__(self, worker: Worker) -> str | None:
+        """Raises ``InputError``, or returns any warning."""
+        output, name = self._run.folder, self._run.fresh("scratch")
+        probe = output / name
+        probe.write("asked", b"")
+        try:
+            examine = partial(_examine, str(worker), str(output), probe, self._inputs, self._origin)
+            found = call_on(self._client, worker.address, examine)
+            if not probe.exists("answered"):
+                raise InputError(f"output: what {worker} writes to {output} stays there; {_SHARE}")
+        finally:
+            with suppress(OSError):
+                output.remove(name)
+        is_new = found not in self._machines
+        self._machines += [found] * is_new
+        if is_new and (text := difference(self._machines[0], found)):
+            return f"the workers differ ({text}), {NO_REPEAT}"
+        return None
