@@ -57,7 +57,7 @@ class Roster:
         vet: Vet | None,
     ) -> None:
         self._client, self._names, self._seconds, self._vet = client, names, seconds, vet
-        self.address = client.scheduler.address
+        self.address = getattr(client.scheduler, "address", "")  # a closed client has none
         self.span = uuid.uuid4().hex  # that marks the run's tasks
         self._entries: dict[str, _Entry] = {}
         self._gone: dict[str, Worker] = {}
@@ -74,6 +74,8 @@ class Roster:
         """A call to the scheduler."""
         if self._given_up:
             raise ClusterLostError(self._given_up)
+        if self._client.status != "running":  # it is trying to connect again, or has given up
+            raise self._disconnected()
         try:
             return within(self._seconds, function)
         except NoAnswerError:

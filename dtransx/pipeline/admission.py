@@ -91,6 +91,10 @@ class Admission:
             found = call_on(self._client, worker.address, examine)
             if not probe.exists("answered"):
                 raise InputError(f"output: what {worker} writes to {output} stays there; {_SHARE}")
+        except InputError:
+            if probe.exists("asked"):
+                raise
+            return self(worker)  # the run swept its scratch files meanwhile
         finally:
             with suppress(OSError):
                 output.remove(name)

@@ -12,7 +12,6 @@ from dtransx.cluster.roster import ClusterLostError
 from dtransx.cluster.worker import Loss
 from dtransx.errors import RunError
 from dtransx.monitor.progress import Monitor
-from dtransx.store.folder import Folder
 from dtransx.store.run import RunFolder
 
 Result = TypeVar("Result")
@@ -53,14 +52,16 @@ class Recovery:
         except ClusterLostError as error:
             raise self._stop(error) from None
 
-    def __call__(self, stage: Callable[[], Result]) -> Result:
-        """``stage`` must be safe to call again."""
+    def __call__(self, stage: Callable[[], Result], area: str = "") -> Result:
+        """``stage`` must be safe to call again. What a failed attempt left in ``area`` goes."""
         setbacks, overflows, reached = 0, 0, self._reached()
         while True:
             try:
                 return stage()
             except ClusterLostError as error:
                 raise self._stop(error) from None
+            except RunError:
+                raise
             except MemoryError as error:
                 raise self._out_of_memory(str(error) or "an allocation failed") from error
             except Exception as error:
@@ -78,16 +79,5 @@ class Recovery:
                     failures = f"work was lost {setbacks} times without progress"
                     raise self._stop(f"{failures}, the last time because {cause}") from error
                 self._monitor.warn(f"{cause}; repeating the work that was lost")
-
-    def into(self, area: str, stage: Callable[[Folder], Result]) -> tuple[str, Result]:
-        """Each attempt gets a new folder in the area: a host that was cut off may write on."""
-        paths: list[str] = []
-
-        def attempt() -> Result:
-            if paths:
-                self._run.folder.remove(paths[-1])
-            paths.append(self._run.fresh(area))
-            return stage(self._run.folder / paths[-1])
-
-        result = self(attempt)
-        return paths[-1], result
+                if area:
+                    self._run.sweep(area)

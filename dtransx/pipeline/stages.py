@@ -21,6 +21,7 @@ from dtransx.errors import InputError
 from dtransx.inference.model import TrainedModel
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.admission import NO_REPEAT, Admission
+from dtransx.pipeline.reading import identify_inputs, read_graph
 from dtransx.pipeline.recovery import Recovery
 from dtransx.pipeline.request import Request
 from dtransx.pipeline.results import write_results
@@ -32,7 +33,6 @@ from dtransx.trainer.job import Job
 from dtransx.trainer.lineage import Lineage
 from dtransx.trainer.start import Origin
 from dtransx.triples.describe import warnings
-from dtransx.triples.inputs import fingerprint
 
 
 def _refuse_own_origin(settings: Settings, run: RunFolder) -> None:
@@ -76,8 +76,9 @@ def _run_on(
             origin = Origin.open(settings.training.start_from, request.recipe)
             manifest = replace(manifest, origin={"checkpoint": origin.checkpoint.name})
         monitor.stage("reading the data")
-        path, read = recovering.into("graph", partial(request.read, crew=crew))
-        manifest, settings = replace(manifest, graph=path), request.resolved(capacity, read)
+        path = recovering(partial(read_graph, request, run, manifest, crew, monitor), "graph")
+        manifest = replace(manifest, graph=path)
+        settings = request.resolved(capacity, run.graph(manifest))
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
     monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
@@ -95,9 +96,9 @@ def _run_on(
         monitor.say(f"resuming from epoch {run.checkpoint(manifest.last).state['epoch']}")
 
     monitor.stage("sharing out the triples")
-    layout = Layout.of(settings, len(graph.entities))
-    _, shares = recovering.into(
-        "scratch", partial(split, crew, graph, layout, settings.training.seed)
+    layout, seed = Layout.of(settings, len(graph.entities)), settings.training.seed
+    shares = recovering(
+        lambda: split(crew, graph, layout, seed, run.folder / run.fresh("scratch")), "scratch"
     )
     job = Job.of(settings, Recipe.of(settings, request.sources), graph, layout, shares)
     rounds = Rounds(crew, job, settings, run, manifest, monitor)
@@ -143,11 +144,12 @@ def run(
     request = Request.of(config, overrides)
     folder = RunFolder.at(request.settings.output)
     _refuse_own_origin(request.settings, folder)
-    with folder.claim(), Monitor() as monitor:
+    monitor = Monitor()
+    with folder.claim(monitor.say), monitor:
         for finding in request.try_user_pieces():
             monitor.warn(finding)
         before = None if overwrite else folder.manifest()
-        inputs = fingerprint(request.settings.data, before.inputs if before else None)
+        inputs = identify_inputs(request, folder, before)
         manifest = Manifest(stated=sorted(request.keys), sources=request.sources)
         if before:
             before = _follow_origin(before, request.settings)
