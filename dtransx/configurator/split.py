@@ -10,26 +10,31 @@ import pandas as pd
 
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
+from dtransx.cluster.room import giving_back, task_room
 from dtransx.configurator.plan import Layout
-from dtransx.configurator.shares import Part, Shares, frequency_file, write_part
+from dtransx.configurator.shares import Part, Shares, write_part
 from dtransx.lanes.streams import Bits, bits, stream
 from dtransx.store.folder import Folder
 from dtransx.store.graph import COLUMNS, StoredGraph
 
 _TRIPLES_PER_TASK = 2_000_000
+_HASHED_AT_ONCE = 1 << 16
 
 
 def group_of(triples: np.ndarray, powers: Sequence[float], seed: int) -> np.ndarray:
     """Each triple's group, from a hash of the triple and the seed."""
-    hashes = np.full(len(triples), stream(seed, "split"), Bits)
-    for column in triples.T:
-        hashes = bits(hashes, column)  # type: ignore[arg-type, assignment]
-    bounds = np.cumsum(powers)[:-1] / np.sum(powers)
-    return np.searchsorted(bounds, hashes * 2.0**-64, side="right").astype(np.int32)
+    groups, bounds = np.zeros(len(triples), np.int32), np.cumsum(powers)[:-1] / np.sum(powers)
+    for start in range(0, len(triples) if len(bounds) else 0, _HASHED_AT_ONCE):
+        some = slice(start, start + _HASHED_AT_ONCE)
+        hashes = np.full(len(groups[some]), stream(seed, "split"), Bits)
+        for column in triples[some].T:
+            hashes = bits(hashes, column)  # type: ignore[arg-type, assignment]
+        groups[some] = np.searchsorted(bounds, hashes * 2.0**-64, side="right")
+    return groups
 
 
 def _read_triples(graph: StoredGraph, part: int) -> pd.DataFrame:
-    return pd.DataFrame(graph.read("train", part), columns=list(COLUMNS))
+    return pd.DataFrame(graph.read("train", part), columns=list(COLUMNS), copy=False)
 
 
 def _assign_groups(frame: pd.DataFrame, powers: Sequence[float], seed: int) -> pd.DataFrame:
@@ -44,6 +49,7 @@ def grouped_triples(graph: StoredGraph, powers: Sequence[float], seed: int) -> d
     return frame.map_partitions(_assign_groups, powers, seed, meta=meta.assign(group=np.int32(0)))
 
 
+@giving_back()
 def _write_share(
     folder: Folder, layout: Layout, relations: int, number: int, frame: pd.DataFrame
 ) -> tuple[Part, np.ndarray]:
@@ -52,27 +58,31 @@ def _write_share(
     counts = np.bincount(
         group.astype(np.int64) * relations + triples[:, 1], minlength=groups * relations
     )
-    triples = np.ascontiguousarray(triples)
-    return write_part(folder, layout.grid, groups, number, triples, group), counts.reshape(
-        groups, -1
-    )
+    part = write_part(folder, layout.grid, groups, number, triples, group)
+    return part, counts.reshape(groups, -1)
 
 
-def _save_frequencies(folder: Folder, block: int | None, counts: np.ndarray) -> None:
-    with folder.create(frequency_file(block), durable=False) as file:
-        np.save(file, counts)
-
-
-def _count_entities(shares: Shares, blocks: Sequence[int]) -> None:
-    grid = shares.grid
+@giving_back()
+def _count_entities(shares: Shares, blocks: range) -> None:
+    grid, every = shares.grid, range(shares.grid.count)
+    first = grid.start(blocks.start)
+    counts = np.zeros((len(shares.sizes), grid.span(blocks[-1]).stop - first), np.int64)
+    for group, own in enumerate(counts):
+        for column, heads, tails in ((0, blocks, every), (2, every, blocks)):
+            for triples in shares.scan(group, heads, tails):
+                np.add.at(own, triples[:, column] - first, 1)
     for block in blocks:
-        counts = []
-        for group in range(len(shares.sizes)):
-            heads = shares.cells(group, [block], range(grid.count))[:, 0]
-            tails = shares.cells(group, range(grid.count), [block])[:, 2]
-            rows = np.concatenate([heads, tails]) - grid.start(block)
-            counts.append(np.bincount(rows, minlength=grid.size(block)))
-        _save_frequencies(shares.folder, block, np.array(counts))
+        start = grid.start(block) - first
+        shares.write_frequencies(block, counts[:, start : start + grid.size(block)])
+
+
+def _block_runs(crew: Crew, shares: Shares) -> list[range]:
+    """Each reads a slice of every part, so there are as few as memory and the threads allow."""
+    grid, groups = shares.grid, len(shares.sizes)
+    for_memory = -(-grid.rows * groups * 8 // (task_room(crew.workers()) // 4))
+    for_speed = min(-(-int(shares.sizes.sum()) // _TRIPLES_PER_TASK), crew.threads)
+    count = min(max(for_memory, for_speed), grid.count)
+    return [range(n * grid.count // count, (n + 1) * grid.count // count) for n in range(count)]
 
 
 def split(crew: Crew, graph: StoredGraph, layout: Layout, seed: int, folder: Folder) -> Shares:
@@ -86,9 +96,8 @@ def split(crew: Crew, graph: StoredGraph, layout: Layout, seed: int, folder: Fol
     parts, relation_counts = zip(*crew.gather(crew.compute(tasks)), strict=True)
     shares = Shares(folder, layout.grid, parts)
     if len(layout.powers) > 1:
-        _save_frequencies(folder, None, np.sum(relation_counts, axis=0))
-        count = min(-(-graph.count("train") // _TRIPLES_PER_TASK), layout.grid.count)
-        runs = [range(first, layout.grid.count, count) for first in range(count)]
+        shares.write_frequencies(None, np.sum(relation_counts, axis=0))
+        runs = _block_runs(crew, shares)
         counting = partial(_count_entities, shares)
         stage = unique("count-entities")
         crew.gather([crew.submit(counting, run, key=(stage, run.start)) for run in runs])

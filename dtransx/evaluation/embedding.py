@@ -16,6 +16,7 @@ from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.tables import StoredTable
 
 STRETCH = 16_384  # entities that are scored together
+_NUMBERS_PER_STRETCH = 1 << 21
 _NUMBERS_AT_ONCE = 1 << 23
 
 
@@ -71,9 +72,9 @@ class Embedding:
         return scores
 
     def candidates(
-        self, asked: np.ndarray, limit: Limit | None = None
+        self, asked: np.ndarray, limit: Limit | None = None, span: range | None = None
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Every entity within the limit, a stretch at a time, as each run of queries sees it.
+        """The entities within the limit and span, by stretch, as each run of queries sees them.
 
         Yields the queries, the entities' rising ids and their points. Sort ``asked`` first: a
         projection, or a limit by relation, is applied once for each run of equal rows.
@@ -82,7 +83,8 @@ class Embedding:
         if by_role or self.scorer.model.project is not None:
             seen = asked if by_role or self.recipe.built.inverse else asked[:, :1]
             starts += (np.flatnonzero(np.diff(seen, axis=0).any(axis=1)) + 1).tolist()
-        for first, stretch in self.entities.stretches(STRETCH):
+        size = max(min(STRETCH, _NUMBERS_PER_STRETCH // self.scorer.model.dim), 1)
+        for first, stretch in self.entities.stretches(size, span):
             ids, rows = np.arange(first, first + len(stretch)), stretch
             for start, stop in zip(starts, [*starts[1:], len(asked)], strict=True):
                 if limit is not None:

@@ -1,12 +1,16 @@
 """The known answers of some queries. Memory follows the queries, not the graph."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dtransx.models.base import HEAD, TAIL
 from dtransx.store.graph import StoredGraph
+
+ANSWER_BYTES = 32  # for each known answer, while they are gathered
+_ID = 0xFFFFFFFF
+_SIEVE = (1 << 20) - 1  # ids follow a hash, so their low bits rule out most triples
 
 
 class Answers(NamedTuple):
@@ -31,16 +35,59 @@ def _keys(given: np.ndarray, relations: np.ndarray, side: np.ndarray | int) -> n
     return (given.astype(np.int64) << 32) | (relations.astype(np.int64) << 1) | side
 
 
-def known_answers(parts: Iterable[np.ndarray], given: np.ndarray, asked: np.ndarray) -> Answers:
-    keys, key_of_query = np.unique(_keys(given, asked[:, 0], asked[:, 1]), return_inverse=True)
-    found = [np.empty(0, np.int64)]
+def _pairs(parts: Iterable[np.ndarray], keys: np.ndarray) -> Iterator[np.ndarray]:
+    """``place of the key << 32 | answer``."""
+    sieves = np.zeros((2, _SIEVE + 1), bool)
+    sieves[keys & 1, keys >> 32 & _SIEVE] = True
     for triples in parts:
         for side, origin, answer in ((TAIL, 0, 2), (HEAD, 2, 0)):
-            near = triples[np.isin(triples[:, origin], given[asked[:, 1] == side], kind="table")]
+            near = triples.compress(sieves[side].take(triples[:, origin] & _SIEVE), axis=0)
             theirs = _keys(near[:, origin], near[:, 1], side)
             at = np.minimum(np.searchsorted(keys, theirs), len(keys) - 1)
-            found.append(((at << 32) | near[:, answer])[keys[at] == theirs])
-    pairs = np.sort(np.concatenate(found))
+            yield ((at << 32) | near[:, answer])[keys[at] == theirs]
+
+
+def _gather(
+    parts: Iterable[np.ndarray], given: np.ndarray, asked: np.ndarray, span: range, most: float
+) -> tuple[range, Answers]:
+    """The answers in as long a beginning of ``span`` as has about ``most`` of them."""
+    keys, key_of_query = np.unique(_keys(given, asked[:, 0], asked[:, 1]), return_inverse=True)
+
+    def within(pairs: np.ndarray) -> np.ndarray:
+        ids = pairs & _ID
+        return pairs[(ids >= span.start) & (ids < span.stop)]
+
+    found, held = [np.empty(0, np.int64)], 0
+    for pairs in _pairs(parts, keys):
+        found.append(within(pairs))
+        held += len(found[-1])
+        while held > most and len(span) > 1:
+            span = span[: len(span) * 3 // 4]
+            found = list(map(within, found))
+            held = sum(map(len, found))
+    pairs = np.concatenate(found)
+    found.clear()
+    pairs.sort()
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # a triple may be in two splits
     bounds = np.searchsorted(pairs, np.arange(len(keys) + 1) << 32)
-    return Answers(pairs & 0xFFFFFFFF, bounds[key_of_query], bounds[key_of_query + 1])
+    pairs &= _ID
+    return span, Answers(pairs, bounds[key_of_query], bounds[key_of_query + 1])
+
+
+def known_answers(parts: Iterable[np.ndarray], given: np.ndarray, asked: np.ndarray) -> Answers:
+    return _gather(parts, given, asked, range(_ID), np.inf)[1]
+
+
+def answers_by_span(
+    parts: Callable[[], Iterable[np.ndarray]],
+    given: np.ndarray,
+    asked: np.ndarray,
+    entities: range,
+    most: int,
+) -> Iterator[tuple[range, Answers]]:
+    """Some entities in spans, each with its answers. A hub may have more than fit in memory."""
+    while entities:
+        span, answers = _gather(parts(), given, asked, entities, most)
+        yield span, answers
+        del answers
+        entities = entities[len(span) :]

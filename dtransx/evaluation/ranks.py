@@ -1,6 +1,8 @@
 """The ranks of true heads and tails among all entities, a tile of scores at a time."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -94,6 +96,58 @@ class _Tally:
             ahead[:, FILTERED] += np.bincount(query, share * (1 - is_known), len(queries))
 
 
+class Questions(NamedTuple):
+    """Both sides of some triples, sorted by relation and side."""
+
+    given: np.ndarray
+    asked: np.ndarray
+    answers: np.ndarray
+    order: np.ndarray
+
+    @classmethod
+    def of(cls, triples: np.ndarray) -> "Questions":
+        relations, sides = np.repeat(triples[:, 1], 2), np.tile([TAIL, HEAD], len(triples))
+        order = np.lexsort((sides, relations))
+        given, answers = triples[:, ::2].ravel()[order], triples[:, ::-2].ravel()[order]
+        return cls(given, np.column_stack([relations, sides])[order], answers, order)
+
+    def ask(self, embedding: Embedding) -> "Queries":
+        return Queries(self, *embedding.ask(self.given, self.asked, self.answers))
+
+    def ranks(self, ahead: np.ndarray) -> np.ndarray:
+        """By triple, side (TAIL, HEAD) and kind (RAW, FILTERED)."""
+        ranks = np.empty_like(ahead)
+        ranks[self.order] = 1 + ahead
+        return ranks.reshape(-1, 2, 2)
+
+
+@dataclass(frozen=True)
+class Queries:
+    questions: Questions
+    vectors: np.ndarray
+    scores: np.ndarray  # of the true answers
+
+
+def count_ahead(
+    embedding: Embedding,
+    queries: Queries,
+    known: Answers,
+    limit: Limit | None = None,
+    span: range | None = None,
+) -> np.ndarray:
+    """By query and kind, among the entities of ``span``. ``known`` has no answer below those."""
+    _, asked, answers, _ = queries.questions
+    tally = _Tally(embedding.scorer, queries.vectors, queries.scores, answers, known)
+    for run, ids, points in embedding.candidates(asked, limit, span):
+        for offset in range(0, len(points), TILE_ENTITIES):
+            tile = slice(offset, offset + TILE_ENTITIES)
+            sizes = lengths(points[tile])
+            for start in range(run.start, run.stop, TILE_QUERIES):
+                some = slice(start, min(start + TILE_QUERIES, run.stop))
+                tally.add(some, ids[tile], points[tile], sizes)
+    return tally.ahead
+
+
 def rank(
     embedding: Embedding,
     triples: np.ndarray,
@@ -101,23 +155,8 @@ def rank(
     limit: Limit | None = None,
 ) -> np.ndarray:
     """Ranks by triple, side (TAIL, HEAD) and kind (RAW, FILTERED). Ties take the mean rank."""
-    count = len(triples)
-    if not count:
+    if not len(triples):
         return np.empty((0, 2, 2))
-    sides = np.tile([TAIL, HEAD], count)
-    order = np.lexsort((sides, np.repeat(triples[:, 1], 2)))
-    given, answers = triples[:, ::2].ravel()[order], triples[:, ::-2].ravel()[order]
-    asked = np.column_stack([np.repeat(triples[:, 1], 2), sides])[order]
-
-    queries, scores = embedding.ask(given, asked, answers)
-    tally = _Tally(embedding.scorer, queries, scores, answers, known_answers(known, given, asked))
-    for run, ids, points in embedding.candidates(asked, limit):
-        for offset in range(0, len(points), TILE_ENTITIES):
-            tile = slice(offset, offset + TILE_ENTITIES)
-            sizes = lengths(points[tile])
-            for start in range(run.start, run.stop, TILE_QUERIES):
-                some = slice(start, min(start + TILE_QUERIES, run.stop))
-                tally.add(some, ids[tile], points[tile], sizes)
-    ranks = np.empty((2 * count, 2))
-    ranks[order] = 1 + tally.ahead
-    return ranks.reshape(count, 2, 2)
+    questions = Questions.of(triples)
+    answers = known_answers(known, questions.given, questions.asked)
+    return questions.ranks(count_ahead(embedding, questions.ask(embedding), answers, limit))

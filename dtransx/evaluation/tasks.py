@@ -1,48 +1,135 @@
-"""Ranking a split as Dask tasks. Each streams the entities from the store."""
+"""Ranking as Dask tasks, each for a batch of triples against a span of the entities.
 
+The counts of the spans add up exactly, so the ranks do not depend on how the work is cut.
+"""
+
+from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from dtransx.cluster.calls import Graph, submit
+from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.room import giving_back, task_room
 from dtransx.evaluation.embedding import Embedding
-from dtransx.evaluation.known import known_triples
-from dtransx.evaluation.ranks import rank
+from dtransx.evaluation.known import ANSWER_BYTES, answers_by_span, known_triples
+from dtransx.evaluation.ranks import Queries, Questions, count_ahead
 from dtransx.routines.blas import one_blas_thread
 from dtransx.store.graph import StoredGraph
 
 _MOST_PER_TASK, _FEWEST_PER_TASK = 8192, 512
+_FEWEST_ENTITIES = 100_000  # in a span, since each also reads all the known triples
+_SCORES_PER_TASK = 1 << 33  # about a minute, which is what a lost worker costs
+_VECTORS_PER_TRIPLE = 12  # held while its two queries are made
 
 
-def _rank_some(embedding: Embedding, graph: StoredGraph, triples: np.ndarray) -> np.ndarray:
-    with one_blas_thread():
-        return rank(embedding, triples, known_triples(graph))
+def sample_step(count: int, most: int | None) -> int:
+    """Ids follow a hash, so even steps sample a split fairly."""
+    return -(-count // most) if most and count else 1
+
+
+def split_batches(
+    graph: StoredGraph, split: str, size: int, most: int | None = None
+) -> Iterator[np.ndarray]:
+    """A split's triples, or ``most`` of them, ``size`` at a time however they are stored."""
+    step, offset = sample_step(graph.count(split), most), 0
+    held = np.empty((0, 3), np.int32)
+    for rows in known_triples(graph, split):
+        held = np.concatenate([held, rows[-offset % step :: step]])
+        offset += len(rows)
+        while len(held) > size:
+            yield held[:size]
+            held = held[size:]
+    yield held
 
 
 def split_triples(graph: StoredGraph, split: str, most: int | None = None) -> np.ndarray:
-    """A split's triples, or ``most`` of them: ids follow a hash, so even steps sample fairly."""
-    step = -(-graph.count(split) // most) if most and graph.count(split) else 1
-    parts, offset = [np.empty((0, 3), np.int32)], 0
-    for part in range(graph.parts(split)):
-        rows = graph.read(split, part)
-        parts.append(rows[-offset % step :: step])
-        offset += len(rows)
-    return np.concatenate(parts)
+    return next(split_batches(graph, split, graph.count(split), most))
+
+
+def _ahead(
+    embedding: Embedding, graph: StoredGraph, room: int, entities: range, queries: Queries
+) -> np.ndarray:
+    given, asked, _, _ = queries.questions
+    most, parts = room // (4 * ANSWER_BYTES), partial(known_triples, graph)
+    ahead = np.zeros((len(given), 2))
+    with giving_back(), one_blas_thread():
+        for span, known in answers_by_span(parts, given, asked, entities, most):
+            ahead += count_ahead(embedding, queries, known, span=span)
+            del known
+    return ahead
+
+
+def _rank_whole(
+    embedding: Embedding, graph: StoredGraph, room: int, triples: np.ndarray
+) -> np.ndarray:
+    queries = Questions.of(triples).ask(embedding)
+    ahead = _ahead(embedding, graph, room, range(len(embedding.entities)), queries)
+    return queries.questions.ranks(ahead)
+
+
+def _fetch(embedding: Embedding, ids: np.ndarray) -> np.ndarray:
+    with giving_back():
+        return embedding.entities[ids]
+
+
+def _ask(embedding: Embedding, triples: np.ndarray, *fetched: np.ndarray) -> Queries:
+    ids, vectors, questions = np.unique(triples[:, ::2]), np.vstack(fetched), Questions.of(triples)
+    given, answers = (vectors[ids.searchsorted(x)] for x in (questions.given, questions.answers))
+    return Queries(questions, *embedding.meet(given, answers, questions.asked))
+
+
+def _add_up(triples: np.ndarray, *counts: np.ndarray) -> np.ndarray:
+    return Questions.of(triples).ranks(np.sum(counts, axis=0))
+
+
+def _cut(triples: int, entities: int, slots: int, most: int) -> tuple[int, list[range]]:
+    """The number of batches, and the spans. Each batch reads the table, so have few of them."""
+    batches, most_spans = -(-triples // most), entities // _FEWEST_ENTITIES
+    if most_spans < 2:
+        wanted = -(-batches // slots) * slots
+        return max(min(wanted, triples // _FEWEST_PER_TASK), batches), [range(entities)]
+    rounds = -(-2 * triples * entities // (_SCORES_PER_TASK * slots))
+    spans = min(-(-rounds * slots // batches), most_spans)
+    cuts = [entities * number // spans for number in range(spans + 1)]
+    batches = max(batches, min(slots // spans, triples // _FEWEST_PER_TASK))
+    return batches, [range(*pair) for pair in pairwise(cuts)]
 
 
 def rank_triples(
     crew: Crew, embedding: Embedding, graph: StoredGraph, triples: np.ndarray, name: str
 ) -> np.ndarray:
     """The ranks that ``rank`` gives, with the triples shared among the workers by relation."""
-    slots = crew.threads
-    count = -(-len(triples) // (_MOST_PER_TASK * slots)) * slots
-    count = max(min(count, len(triples) // _FEWEST_PER_TASK), 1)
-    order, calls = np.argsort(triples[:, 1], kind="stable"), Graph()
-    handles = [
-        calls(name, None, partial(_rank_some, embedding, graph, triples[some]))
-        for some in np.array_split(order, count)
-    ]
     ranks = np.empty((len(triples), 2, 2))
-    ranks[order] = np.concatenate(crew.gather(submit(crew, handles)))
+    if not len(triples):
+        return ranks
+    room, calls = task_room(crew.workers()), Graph()
+    count, *shape = embedding.entities.shape
+    most = room // (4 * _VECTORS_PER_TRIPLE * 4 * int(np.prod(shape)))
+    batches, spans = _cut(len(triples), count, crew.threads, min(max(most, 1), _MOST_PER_TASK))
+
+    def rank_batch(some: np.ndarray) -> Handle:
+        if len(spans) == 1:
+            return calls(name, None, partial(_rank_whole, embedding, graph, room, some))
+        ids = np.unique(some[:, ::2])
+        fetched = [
+            calls(name, None, partial(_fetch, embedding, own))
+            for own in np.array_split(ids, min(len(spans), len(ids)))
+        ]
+        queries = calls(name, None, partial(_ask, embedding, some), *fetched)
+        ahead = [
+            calls(name, None, partial(_ahead, embedding, graph, room, span), queries)
+            for span in spans
+        ]
+        return calls(name, None, partial(_add_up, some), *ahead)
+
+    order = np.argsort(triples[:, 1], kind="stable")
+    cut = np.array_split(order, batches)
+    # A few at a time, since the queries of a batch wait in memory for its spans
+    together = batches if len(spans) == 1 else -(-2 * crew.threads // len(spans))
+    for first in range(0, batches, together):
+        handles = [rank_batch(triples[some]) for some in cut[first : first + together]]
+        found = crew.gather(submit(crew, handles))
+        ranks[np.concatenate(cut[first : first + together])] = np.concatenate(found)
     return ranks

@@ -2,18 +2,38 @@
 
 from typing import Any
 
+import numpy as np
+
 from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
 from dtransx.configurator.plan import Layout
 from dtransx.evaluation.embedding import Embedding
-from dtransx.evaluation.metrics import summarize
+from dtransx.evaluation.metrics import Totals
 from dtransx.evaluation.ranks import FILTERED
-from dtransx.evaluation.tasks import rank_triples, split_triples
+from dtransx.evaluation.tasks import rank_triples, sample_step, split_batches
 from dtransx.monitor.progress import Monitor
+from dtransx.monitor.report import quality
 from dtransx.monitor.report.quality import Ranked
 from dtransx.monitor.report.write import write_report
 from dtransx.recipes.recipe import Recipe
+from dtransx.store.graph import StoredGraph
 from dtransx.store.run import METRICS, Manifest, RunFolder
+
+_RANKED_AT_ONCE = 1 << 18  # fixed, since the order of a sum shows in its last digits
+
+
+def _rank(
+    crew: Crew, embedding: Embedding, graph: StoredGraph, split: str
+) -> tuple[Totals, Ranked]:
+    """The sums of a split's ranks, and a sample for the report."""
+    totals, step, done, kept = Totals(), sample_step(graph.count(split), quality.MOST_RANKED), 0, []
+    for triples in split_batches(graph, split, _RANKED_AT_ONCE):
+        ranks = rank_triples(crew, embedding, graph, triples, f"rank-{split}")
+        totals.add(ranks)
+        some = np.arange(-done % step, len(triples), step)
+        kept.append((triples[some], ranks[some, :, FILTERED]))
+        done += len(triples)
+    return totals, Ranked(*map(np.concatenate, zip(*kept, strict=True)))
 
 
 def write_results(
@@ -36,11 +56,9 @@ def write_results(
     ranked: dict[str, Ranked] = {}
     for name in ("valid", "test"):
         if name in graph.splits:
-            held_out = split_triples(graph, name)
-            ranks = rank_triples(crew, embedding, graph, held_out, f"rank-{name}")
+            totals, ranked[name] = _rank(crew, embedding, graph, name)
             tie = settings.evaluation.unseen == "tie"
-            metrics[name] = summarize(ranks, graph.unseen(name), entities, tie)
-            ranked[name] = Ranked(held_out, ranks[..., FILTERED])
+            metrics[name] = totals.summary(graph.unseen(name), entities, tie)
     # This finishes the run, so nothing that happens to the report can cost it.
-    run.folder.write_json(METRICS, metrics)
+    run.write_json(METRICS, metrics)
     write_report(crew, run, Layout.of(settings, entities), ranked, monitor)

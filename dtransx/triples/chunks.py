@@ -5,83 +5,106 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dtransx.store.folder import Folder
-from dtransx.store.labels import Labels, hash_labels
-from dtransx.triples.scratch import write_hashed, write_slices
+from dtransx.store.labels import TEXT, Labels, hash_labels
+from dtransx.triples.scratch import Run, Span, write_hashed, write_slices
+from dtransx.triples.sizes import label_memory
 
-CHUNK_ROWS = 1_000_000
-CHUNK_BYTES = 48 << 20
+LABELS = pa.schema({"hash": pa.uint64(), "label": TEXT})
+NAMES = LABELS.append(pa.field("name", TEXT))
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Some rows of a split, of the display names, or of one kind's bare labels, in scratch."""
 
-    name: str
     split: str
     rows: int
-    label_bytes: int
+    labels: dict[str, Run]
+    """Its entities, relations or names, in hash order."""
+    places: Span | None = None
+    """The places among those of all its heads, then relations, then tails."""
 
 
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _gathered(tables: Iterable[pa.Table], memory: int) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
-    rows = size = 0
+    need = 0
     for table in tables:
-        held.append(table)
-        rows, size = rows + len(table), size + table.nbytes
-        if rows >= CHUNK_ROWS or size >= CHUNK_BYTES:
-            yield pa.concat_tables(held)
-            held, rows, size = [], 0, 0
-    if rows:
-        yield pa.concat_tables(held)
+        each = -(-label_memory(2 * len(table), table.nbytes) // max(len(table), 1))
+        while len(table):
+            fits = max((memory - need) // each, 1)
+            held.append(table[:fits])
+            table, need = table[fits:], need + each * len(held[-1])
+            if need + each > memory:
+                yield _taken(held)
+                need = 0
+    if held:
+        yield _taken(held)
+
+
+def _taken(tables: list[pa.Table]) -> pa.Table:
+    whole = pa.concat_tables(tables)
+    tables.clear()
+    return whole
 
 
 def _write_labels(
     scratch: Folder, name: str, columns: list[pa.ChunkedArray]
-) -> tuple[NDArray[np.int32], int]:
-    """Write the distinct labels in hash order. Returns each cell's place there, and the bytes."""
+) -> tuple[Run, NDArray[np.int32]]:
+    """Write the distinct labels in hash order. Also returns each cell's place there."""
     cells = pa.chunked_array([piece for column in columns for piece in column.chunks])
     encoded = cells.dictionary_encode().combine_chunks()
     hashes = hash_labels(encoded.dictionary)
-    order = np.argsort(hashes)
-    table = pa.table({"hash": hashes[order], "label": encoded.dictionary.take(order)})
-    write_hashed(scratch, name, table)
+    order = hash_order(hashes, encoded.dictionary)
+    table = pa.table([hashes[order], encoded.dictionary.take(order)], schema=LABELS)
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order))
-    return places[encoded.indices.to_numpy()], table.nbytes
+    return write_hashed(scratch, name, table), places[encoded.indices.to_numpy()]
 
 
-def _write_triples(scratch: Folder, name: str, table: pa.Table) -> int:
-    ends, size = _write_labels(scratch, f"{name}.entities", [table["head"], table["tail"]])
-    relations, more = _write_labels(scratch, f"{name}.relations", [table["relation"]])
-    write_slices(scratch, f"{name}.rows", [ends[: len(table)], relations, ends[len(table) :]])
-    return size + more
+def hash_order(hashes: NDArray[np.uint64], labels: pa.Array) -> NDArray[np.integer]:
+    """The order of (hash, label)."""
+    order = np.argsort(hashes)
+    if (np.diff(hashes[order]) == 0).any():
+        both = pa.table({"hash": hashes, "label": labels})
+        return pc.sort_indices(both, [("hash", "ascending"), ("label", "ascending")]).to_numpy()
+    return order
 
 
-def _write_names(scratch: Folder, name: str, table: pa.Table) -> int:
-    hashes = hash_labels(table["id"].combine_chunks())
-    order = np.argsort(hashes, kind="stable")  # an id's first name is the one that counts
-    table = pa.table({"hash": hashes, "label": table["id"], "name": table["name"]}).take(order)
-    write_hashed(scratch, f"{name}.names", table)
-    return table.nbytes
+def _write_triples(scratch: Folder, name: str, split: str, table: pa.Table) -> Chunk:
+    entities, ends = _write_labels(scratch, f"{name}.entities", [table["head"], table["tail"]])
+    relations, links = _write_labels(scratch, f"{name}.relations", [table["relation"]])
+    places = write_slices(scratch, f"{name}.rows", [ends[: len(table)], links, ends[len(table) :]])
+    labels = {"entities": entities, "relations": relations}
+    return Chunk(split, len(table), labels, places.span(0, 3))
 
 
-def write_chunks(scratch: Folder, stem: str, split: str, tables: Iterable[pa.Table]) -> list[Chunk]:
+def _write_names(scratch: Folder, name: str, split: str, table: pa.Table) -> Chunk:
+    ids = table["id"].unique()
+    names = table["name"].take(pc.index_in(ids, table["id"]))  # an id's first name counts
+    hashes = hash_labels(ids)
+    named = pa.table([hashes, ids, names], schema=NAMES).take(hash_order(hashes, ids))
+    return Chunk(split, len(table), {"names": write_hashed(scratch, f"{name}.names", named)})
+
+
+def write_chunks(
+    scratch: Folder, stem: str, split: str, tables: Iterable[pa.Table], memory: int
+) -> list[Chunk]:
     write = _write_names if split == "names" else _write_triples
     chunks: list[Chunk] = []
-    for table in _gathered(tables):
-        name = f"{stem}-{len(chunks)}"
-        chunks.append(Chunk(name, split, len(table), write(scratch, name, table)))
+    for table in _gathered(tables, memory):
+        chunks.append(write(scratch, f"{stem}-{len(chunks)}", split, table))
+        del table  # or it would be held while the next is gathered
     return chunks
 
 
-def write_bare_labels(scratch: Folder, kind: str, labels: Labels) -> list[Chunk]:
+def write_bare_labels(scratch: Folder, kind: str, labels: Labels, memory: int) -> list[Chunk]:
     """Entities or relations that get an id even if no triple has them."""
     chunks: list[Chunk] = []
-    for table in _gathered(labels.pages()):
-        name = f"bare-{kind}-{len(chunks)}"
-        _, size = _write_labels(scratch, f"{name}.{kind}", [table["label"]])
-        chunks.append(Chunk(name, kind, len(table), size))
+    for table in _gathered(labels.pages(), memory):
+        run, _ = _write_labels(scratch, f"bare-{len(chunks)}.{kind}", [table["label"]])
+        chunks.append(Chunk(kind, len(table), {kind: run}))
     return chunks

@@ -13,10 +13,11 @@ from xxhash import xxh3_64_intdigest
 
 from dtransx.config.data import Split
 from dtransx.errors import InputError
+from dtransx.store.folder import Folder
 from dtransx.store.labels import Labels
-from dtransx.triples.rows import Rows, mix
-from dtransx.triples.scratch import read_slice, scatter, write_slices
-from dtransx.triples.shuffle import Shuffle
+from dtransx.triples.rows import Rows, distinct, mix, starts
+from dtransx.triples.scratch import Run, Slices, Span, write_slices
+from dtransx.triples.shuffle import MIRRORED, Range, Shuffle, write_rows
 from dtransx.triples.tasks import Tasks
 
 Lots = NDArray[np.uint64]
@@ -29,74 +30,131 @@ _BIN_BITS = 8
 
 
 @dataclass(frozen=True)
-class HoldOut:
-    shuffle: Shuffle
-    salt: int
-    relations: NDArray[np.int64] | None
-    relation_anchors: Lots
-    bounds: dict[str, tuple[int, int]]
-    """The lowest and the highest lot of each split that is held out."""
+class _Anchors:
+    """What one range found."""
 
-    def _lots(self, rows: Rows) -> Lots:
+    candidates: int
+    run: Run
+    """The triples that its entities anchor, and their mirror images."""
+    edges: dict[int, int]
+    """The highest lots of its first and its last entity, which other ranges may have too."""
+    by_relation: Lots
+
+
+@dataclass(frozen=True)
+class _Lottery:
+    salt: int
+    relations: NDArray[np.int64] | None  # that may be held out
+    count: int  # of all relations
+
+    def lots(self, rows: Rows) -> Lots:
         low = np.minimum(rows[:, 0], rows[:, 2]).astype(np.uint64)
-        high = np.maximum(rows[:, 0], rows[:, 2]).astype(np.uint64)
-        lots = mix(mix((low << 32 | high) ^ np.uint64(self.salt)) + rows[:, 1].astype(np.uint64))
+        low <<= 32
+        low |= np.maximum(rows[:, 0], rows[:, 2]).astype(np.uint64)
+        low ^= np.uint64(self.salt)
+        lots = mix(mix(low) + rows[:, 1].astype(np.uint64))
         if self.relations is not None:
             lots[~np.isin(rows[:, 1], self.relations)] = _KEPT
         return lots
 
-    def _anchor(self, part: int) -> tuple[int, Lots]:
-        """Tell both ends of this range's anchors. Returns the candidates, and relations' lots."""
-        shuffle = self.shuffle
-        forward = shuffle.triples("train", part)
-        rows = np.concatenate([forward, shuffle.triples("train", part, mirrored=True)])
-        lots = self._lots(rows)
-        first, end = shuffle.entities.seen_starts[part : part + 2]
-        highest = np.zeros(end - first, np.uint64)
-        np.maximum.at(highest, rows[:, 0] - first, lots)
-        chosen = (lots == highest[rows[:, 0] - first]) & (lots != _KEPT)
-        ranges = shuffle.entities.range_of(rows[chosen][:, ::2].ravel())
-        slices = scatter(lots[chosen].repeat(2), ranges, shuffle.ranges)
-        write_slices(shuffle.scratch, f"{part}.anchors", slices)
-        by_relation = np.zeros(shuffle.relations.seen, np.uint64)
+    def anchor(self, part: Range) -> _Anchors:
+        by_relation, forward = np.zeros(self.count, np.uint64), part.triples("train")
+        candidates = int((self.lots(forward) != _KEPT).sum())
+        rows = distinct(np.concatenate([forward, part.read(part.spans[MIRRORED])]))
+        del forward
+        lots, firsts = self.lots(rows), np.flatnonzero(starts(rows[:, 0]))
         np.maximum.at(by_relation, rows[:, 1], lots)
-        return int((lots[: len(forward)] != _KEPT).sum()), by_relation
+        highest, edges = np.maximum.reduceat(lots, firsts), {}
+        if len(rows):
+            edges = {int(rows[at, 0]): int(highest[at]) for at in (0, -1)}
+            highest[[0, -1]] = _KEPT
+        rows = rows[(lots == highest.repeat(np.diff(firsts, append=len(rows)))) & (lots != _KEPT)]
+        del lots, firsts, highest
+        both = np.concatenate([rows, rows[:, ::-1]])
+        run = write_rows(part.scratch, f"{part.number}.anchors", both)
+        return _Anchors(candidates, run, edges, by_relation)
 
-    def _spare(self, part: int, rows: Rows, lots: Lots) -> NDArray[np.bool_]:
-        scratch, ranges = self.shuffle.scratch, self.shuffle.ranges
-        anchors = [read_slice(scratch, f"{other}.anchors", part) for other in range(ranges)]
-        taken = np.sort(np.concatenate([*anchors, np.array([_KEPT])]))
-        return (taken[taken.searchsorted(lots)] != lots) & (
-            self.relation_anchors[rows[:, 1]] != lots
-        )
 
-    def _count_spare(self, part: int) -> list[int]:
-        rows = self.shuffle.triples("train", part)
-        lots = self._lots(rows)
-        lots = lots[self._spare(part, rows, lots)]
-        bins = scatter(lots, (lots >> (64 - _BIN_BITS)).astype(np.int64), 1 << _BIN_BITS)
-        write_slices(self.shuffle.scratch, f"{part}.spare", bins)
-        return list(map(len, bins))
+@dataclass(frozen=True)
+class Division:
+    """The hold-out, as one range needs to know it."""
 
-    def _cut(self, bins: NDArray[np.int64], wanted: int) -> tuple[int, int]:
-        """The lot of the `wanted`th spare triple, and how many have a lot no higher."""
-        index = int(bins.cumsum().searchsorted(wanted))
-        below = int(bins[:index].sum())
-        names = [f"{part}.spare" for part in range(self.shuffle.ranges)]
-        lots = np.sort(np.concatenate([read_slice(self.shuffle.scratch, n, index) for n in names]))
-        lot = lots[wanted - below - 1]
-        return int(lot), below + int(lots.searchsorted(lot, "right"))
+    lottery: _Lottery
+    part: Range
+    anchors: list[Span]
+    edge_anchors: Lots
+    relation_anchors: Lots
+    bounds: dict[str, tuple[int, int]]
 
-    def divide(self, part: int, rows: Rows) -> dict[str, Rows]:
-        """A range's training triples, or their mirror images, by the split that they go to."""
-        lots = self._lots(rows)
-        spare = self._spare(part, rows, lots)
+    def _taken(self) -> Lots:
+        anchored = self.lottery.lots(self.part.read(self.anchors))
+        return np.sort(np.concatenate([anchored, self.edge_anchors, np.array([_KEPT])]))
+
+    def _spare(self, rows: Rows, lots: Lots) -> NDArray[np.bool_]:
+        taken, order = self._taken(), np.argsort(lots)  # a search in order is far faster
+        spare = self.relation_anchors[rows[:, 1]] != lots
+        lots = lots[order]
+        spare[order[taken[taken.searchsorted(lots)] == lots]] = False
+        return spare
+
+    def write_spare(self) -> Slices:
+        """The lots that can be held out, in bins."""
+        rows = self.part.triples("train")
+        lots = self.lottery.lots(rows)
+        lots = np.sort(lots[self._spare(rows, lots)])
+        cuts = lots.searchsorted(np.arange(1, 1 << _BIN_BITS, dtype=np.uint64) << 64 - _BIN_BITS)
+        return write_slices(self.part.scratch, f"{self.part.number}.spare", np.split(lots, cuts))
+
+    def divide(self, rows: Rows) -> dict[str, Rows]:
+        """The range's training triples, or its mirror images, by the split that they go to."""
+        lots = self.lottery.lots(rows)
+        spare = lots <= np.uint64(max(high for _, high in self.bounds.values()))
+        spare[spare] = self._spare(rows[spare], lots[spare])
         held = {
             split: spare & (lots >= np.uint64(low)) & (lots <= np.uint64(high))
             for split, (low, high) in self.bounds.items()
         }
         held["train"] = ~np.logical_or.reduce(list(held.values()))
         return {split: rows[mask] for split, mask in held.items()}
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    lottery: _Lottery
+    anchors: list[Run]
+    edge_anchors: Lots
+    relation_anchors: Lots
+    bounds: dict[str, tuple[int, int]]
+    """The lowest and the highest lot of each split that is held out."""
+
+    def of(self, part: Range) -> Division:
+        spans, anchors = part.keys.spans(self.anchors), (self.edge_anchors, self.relation_anchors)
+        return Division(self.lottery, part, spans, *anchors, self.bounds)
+
+
+def _anchor(tasks: Tasks, shuffle: Shuffle, lottery: _Lottery) -> tuple[HoldOut, int]:
+    """A plan that holds nothing out yet, and the number of triples that it chooses among."""
+    candidates, runs, by_relation = 0, [], np.zeros(lottery.count, np.uint64)
+    edges: dict[int, int] = {}
+    for found in tasks.stream("anchor-entities", lottery.anchor, zip(shuffle.ranges())):
+        candidates += found.candidates
+        runs.append(found.run)
+        by_relation = np.maximum(by_relation, found.by_relation)
+        edges |= {entity: max(lot, edges.get(entity, 0)) for entity, lot in found.edges.items()}
+    edge_anchors = np.array(list(edges.values()), np.uint64)
+    return HoldOut(lottery, runs, edge_anchors, by_relation, {}), candidates
+
+
+def _cut(
+    scratch: Folder, spare: list[Slices], bins: NDArray[np.int64], wanted: int
+) -> tuple[int, int]:
+    """The lot of the `wanted`th spare triple, and how many have a lot no higher."""
+    index = int(bins.cumsum().searchsorted(wanted))
+    below = int(bins[:index].sum())
+    found = b"".join(each.span(index, index + 1).read(scratch) for each in spare)
+    lots = np.sort(np.frombuffer(found, np.uint64))
+    lot = lots[wanted - below - 1]
+    return int(lot), below + int(lots.searchsorted(lot, "right"))
 
 
 def _relation_ids(labels: Labels, wanted: tuple[str, ...] | None) -> NDArray[np.int64] | None:
@@ -121,15 +179,12 @@ def plan_hold_out(
 ) -> HoldOut | None:
     """Choose the triples that `split` asks for, and if `unasked` a few more for validation."""
     salt = xxh3_64_intdigest(f"split {seed}".encode())
-    anchors = np.zeros(len(relations), np.uint64)
-    plan = HoldOut(shuffle, salt, _relation_ids(relations, split.relations), anchors, {})
-    parts = [(part,) for part in range(shuffle.ranges)]
-    candidates = 0
-    for count, by_relation in tasks.stream("anchor-entities", plan._anchor, parts):
-        candidates += count
-        anchors = np.maximum(anchors, by_relation)
-    plan = replace(plan, relation_anchors=anchors)
-    bins = np.sum(tasks.map("find-spare-triples", plan._count_spare, parts), axis=0)
+    lottery = _Lottery(salt, _relation_ids(relations, split.relations), len(relations))
+    plan, candidates = _anchor(tasks, shuffle, lottery)
+    lots = tasks.map(
+        "find-spare-triples", Division.write_spare, zip(map(plan.of, shuffle.ranges()))
+    )
+    bins = np.sum([np.diff(each.offsets) for each in lots], axis=0) // 8
 
     asked = {name: _triples(getattr(split, name), candidates) for name in ("test", "valid")}
     bounds, low, used, spare = {}, 0, 0, int(bins.sum())
@@ -144,6 +199,6 @@ def plan_hold_out(
                 f"{spare:,} can be spared (a triple and its mirror image go together)"
             )
         if wanted:
-            high, used = plan._cut(bins, used + wanted)
+            high, used = _cut(shuffle.scratch, lots, bins, used + wanted)
             bounds[name], low = (low, high), high + 1
     return replace(plan, bounds=bounds) if bounds else None

@@ -36,10 +36,11 @@ class _Read:
     tally: Tally
 
 
-def _read(scratch: Folder, stem: str, reader: Reader, piece: Any) -> _Read | Exception:
+def _read(scratch: Folder, memory: int, stem: str, reader: Reader, piece: Any) -> _Read | Exception:
     tally = Tally()
     try:
-        chunks = write_chunks(scratch, stem, reader.source.split, reader.tables(piece, tally))
+        tables = reader.tables(piece, tally)
+        chunks = write_chunks(scratch, stem, reader.source.split, tables, memory)
     except (RowError, OpenQuoteError) as error:
         return error  # its line is known only when the pieces before it are counted
     return _Read(chunks, tally)
@@ -138,20 +139,23 @@ def ingest(tasks: Tasks, data: Data, scratch: Folder) -> tuple[list[Chunk], list
     """The chunks, and what was understood of each file."""
     readers = [open_reader(source) for source in list_sources(data)]
     _refuse_lost_headers(readers)
-    threads = tasks.threads
-    calls: list[list[tuple[Any, ...]]] = []
+    threads, cut = tasks.threads, []
     for reader in readers:
         with reading(reader.source.name):
-            pieces = enumerate(reader.pieces(threads))
-        calls.append([(scratch, f"{reader.source.number}-{n}", reader, p) for n, p in pieces])
+            cut.append(reader.pieces(threads))
+    memory = tasks.sizes.chunk(sum(map(len, cut)))
+    calls = [
+        [(scratch, memory, f"{reader.source.number}-{n}", reader, p) for n, p in enumerate(pieces)]
+        for reader, pieces in zip(readers, cut, strict=True)
+    ]
     chunks, files = [], []
-    sent = [call for group in calls for call in group if not call[2].stays_here]
+    sent = [call for group in calls for call in group if not call[3].stays_here]
     with closing(tasks.stream("read-triples", _read, sent)) as results:
         for reader, group in zip(readers, calls, strict=True):
             here = (_read(*call) for call in group)
             whole = _join(reader, here if reader.stays_here else islice(results, len(group)))
             if whole is None:
-                again = (scratch, f"{reader.source.number}-whole", reader, Piece())
+                again = (scratch, memory, f"{reader.source.number}-whole", reader, Piece())
                 whole = _join(reader, tasks.map("read-triples", _read, [again]))
             assert whole
             reader.check_encoding(whole.tally)

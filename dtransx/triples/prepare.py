@@ -3,8 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from dtransx.cluster.crew import Crew
 from dtransx.config.data import SPLITS, Data, Split
 from dtransx.store.folder import Folder
@@ -13,47 +11,47 @@ from dtransx.store.labels import Labels
 from dtransx.triples.chunks import Chunk, write_bare_labels
 from dtransx.triples.holdout import HoldOut, plan_hold_out
 from dtransx.triples.ingest import ingest
-from dtransx.triples.shuffle import Shuffle
-from dtransx.triples.splits import store_range
+from dtransx.triples.shuffle import Shuffle, shuffle
+from dtransx.triples.splits import RelationCounts, store_range
 from dtransx.triples.tasks import Tasks
-from dtransx.triples.vocabulary import build_vocabularies
-
-RANGE_ROWS = 2_000_000
-RANGE_LABEL_BYTES = 64 << 20
-_MAX_RANGES = 1 << 16
-
-
-def _ranges(chunks: list[Chunk]) -> int:
-    rows = sum(chunk.rows for chunk in chunks)
-    size = sum(chunk.label_bytes for chunk in chunks)
-    return min(1 + max(rows // RANGE_ROWS, size // RANGE_LABEL_BYTES), _MAX_RANGES)
+from dtransx.triples.vocabulary import KINDS, Vocabulary, build_vocabulary
 
 
 def _store(
-    tasks: Tasks, folder: Folder, shuffle: Shuffle, held: HoldOut | None, files: list[Any]
+    tasks: Tasks,
+    folder: Folder,
+    chunks: list[Chunk],
+    vocabularies: list[Vocabulary],
+    shuffled: Shuffle,
+    held: HoldOut | None,
+    files: list[Any],
 ) -> None:
     given = {file["split"] for file in files}
     held_out = set(held.bounds) if held else set()
     splits = [split for split in SPLITS if split in given | held_out]
     parts: dict[str, list[str]] = {split: [] for split in splits}
     counts: dict[str, Counter[str]] = {split: Counter() for split in splits}
-    relation_counts = np.zeros((shuffle.relations.seen, 3), np.int64)
-    calls = [(folder, shuffle, splits, held, part) for part in range(shuffle.ranges)]
+    entities, relations = (vocabulary.seen for vocabulary in vocabularies)
+    by_relation = RelationCounts(relations)
+    calls = (
+        (folder, splits, entities, relations, part, held and held.of(part))
+        for part in shuffled.ranges()
+    )
     for stored in tasks.stream("store-triples", store_range, calls):
-        relation_counts += stored.relation_counts
+        by_relation.add(stored)
         for split in splits:
             parts[split] += stored.parts[split]
             counts[split].update(stored.counts[split])
 
     repeats: Counter[str] = Counter()
-    for chunk in shuffle.chunks:
+    for chunk in chunks:
         repeats[chunk.split] += chunk.rows
     for split, count in counts.items():
         repeats["train" if split in held_out else split] -= count["triples"] + count["unseen"]
     summary: dict[str, Any] = {"files": files, "splits": {}}
     for split, count in counts.items():
         summary["splits"][split] = dict(count, repeats=repeats[split], held_out=split in held_out)
-    for vocabulary in (shuffle.entities, shuffle.relations):
+    for vocabulary in vocabularies:
         summary[vocabulary.kind] = {
             "count": vocabulary.seen,
             "named": vocabulary.named,
@@ -62,7 +60,7 @@ def _store(
         }
         if vocabulary.bare:
             summary[vocabulary.kind]["bare"] = vocabulary.bare
-    write_manifest(folder, parts, relation_counts, summary)
+    write_manifest(folder, parts, by_relation.counts, summary)
 
 
 def prepare(
@@ -82,19 +80,21 @@ def prepare(
     tasks, scratch = Tasks(crew), folder / "scratch"
     try:
         chunks, files = ingest(tasks, data, scratch)
+        triples = [chunk for chunk in chunks if chunk.split in SPLITS]
         if keep:
-            chunks += write_bare_labels(scratch, "entities", keep.entities)
-            chunks += write_bare_labels(scratch, "relations", keep.relations)
-        entities, relations = build_vocabularies(tasks, folder, scratch, chunks, _ranges(chunks))
-        shuffle = Shuffle(scratch, [c for c in chunks if c.split in SPLITS], entities, relations)
-        shuffle.run(tasks)
+            memory = tasks.sizes.chunk(1)
+            calls = [(scratch, kind, getattr(keep, kind), memory) for kind in KINDS]
+            for bare in tasks.stream("keep-labels", write_bare_labels, calls):
+                chunks += bare
+        vocabularies = [build_vocabulary(tasks, folder, scratch, chunks, kind) for kind in KINDS]
+        shuffled = shuffle(tasks, scratch, triples, vocabularies)
         split = data.split or Split()
         unasked = hold_out and not split.valid and all(f["split"] != "valid" for f in files)
         held = None
         if split.valid or split.test or unasked:
             labels = Labels(folder / "relations")
-            held = plan_hold_out(tasks, shuffle, labels, split, seed, unasked=unasked)
-        _store(tasks, folder, shuffle, held, files)
+            held = plan_hold_out(tasks, shuffled, labels, split, seed, unasked=unasked)
+        _store(tasks, folder, triples, vocabularies, shuffled, held, files)
     finally:
         scratch.remove()
     return StoredGraph(folder)

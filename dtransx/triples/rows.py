@@ -24,14 +24,28 @@ def starts(*columns: NDArray[np.integer]) -> NDArray[np.bool_]:
     return first
 
 
+def _distinct_wide(rows: Rows) -> Rows:
+    """Numbers the (head, relation) pairs first, which leaves room for the tail."""
+    pairs = rows[:, 0].astype(np.int64) << 32 | rows[:, 1]
+    order = np.argsort(pairs)
+    pairs = pairs[order]
+    first = starts(pairs)
+    keys = (np.cumsum(first) - 1) << 32 | rows[:, 2][order]
+    del order
+    keys.sort()
+    keys = keys[starts(keys)]
+    pairs, result = pairs[first][keys >> 32], np.empty((len(keys), 3), np.int32)
+    result[:, 0], result[:, 1], result[:, 2] = pairs >> 32, pairs, keys  # each keeps 32 bits
+    return result
+
+
 def distinct(rows: Rows) -> Rows:
     """The rows sorted, without repeats."""
     if not len(rows):
         return rows
     widths = [int(column.max()).bit_length() for column in rows.T]
     if sum(widths) > 63:
-        rows = rows[np.lexsort(rows.T[::-1])]
-        return rows[starts(*rows.T)]
+        return _distinct_wide(rows)
     # One integer per row sorts an order of magnitude faster than three columns
     keys = np.zeros(len(rows), np.int64)
     for column, width in zip(rows.T, widths, strict=True):

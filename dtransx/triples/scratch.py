@@ -1,61 +1,118 @@
-"""Scratch files, through which tasks pass slices to each other without holding them in memory."""
+"""Scratch files, through which tasks pass slices to each other without holding them in memory.
 
-import json
-from collections.abc import Sequence
-from typing import Any
+A writer returns where its slices lie, so a slice costs its reader one request. The bytes depend on
+the task's arguments alone, so a task may run twice, or late.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dtransx.errors import InputError, RunError
+from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 
-_BATCH = 4096
+PAGE = 1024  # records
 
 
-def write_slices(folder: Folder, name: str, slices: Sequence[NDArray[Any]]) -> None:
-    """Write arrays of one type, each of which can be read alone, flattened."""
-    batches = [pa.record_batch([piece.ravel()], ["values"]) for piece in slices]
-    with (
-        folder.create(name, durable=False) as file,
-        pa.ipc.new_file(file, batches[0].schema) as writer,
-    ):
-        for batch in batches:
-            writer.write_batch(batch)
+@contextmanager
+def reading_back(where: Folder) -> Iterator[None]:
+    """Around reading a file that the next attempt would write anew."""
+    try:
+        with intact(where):
+            yield
+    except InputError:
+        raise RunError(f"{where} is missing or damaged; run the same command again") from None
 
 
-def read_slice(folder: Folder, name: str, index: int) -> NDArray[Any]:
-    with folder.open(name) as file:
-        return pa.ipc.open_file(file).get_batch(index)[0].to_numpy()
+class Span(NamedTuple):
+    name: str
+    start: int
+    stop: int
+
+    def read(self, folder: Folder) -> bytes:
+        if self.start == self.stop:
+            return b""
+        with reading_back(folder / self.name):
+            return folder.read_ranges(self.name, [(self.start, self.stop)])[0]
 
 
-def scatter(rows: NDArray[Any], targets: NDArray[Any], count: int) -> list[NDArray[Any]]:
-    """The rows for each of `count` targets."""
-    if count == 1:
-        return [rows]
-    order = np.argsort(targets.astype(np.uint16), kind="stable")  # a radix sort, at 16 bits
-    return np.split(rows.take(order, axis=0), np.bincount(targets, minlength=count).cumsum()[:-1])
+@dataclass(frozen=True)
+class Slices:
+    name: str
+    offsets: NDArray[np.int64]
+
+    def span(self, first: int, stop: int) -> Span:
+        return Span(self.name, int(self.offsets[first]), int(self.offsets[stop]))
 
 
-def write_hashed(folder: Folder, name: str, table: pa.Table) -> None:
-    """Write a table that is sorted by its `hash` column, so that a range of it can be read."""
-    batches = table.combine_chunks().to_batches(_BATCH)
-    schema = table.schema.with_metadata(
-        {"firsts": json.dumps([batch["hash"][0].as_py() for batch in batches if len(batch)])}
-    )
-    with folder.create(name, durable=False) as file, pa.ipc.new_file(file, schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
+def write_slices(folder: Folder, name: str, slices: Iterable[Any]) -> Slices:
+    """Write contiguous arrays or buffers, one after another."""
+    offsets = [0]
+    with folder.create(name, durable=False) as file:
+        for piece in (memoryview(each) for each in slices):
+            if piece.nbytes:
+                file.write(piece.cast("B"))
+            offsets.append(offsets[-1] + piece.nbytes)
+    return Slices(name, np.array(offsets))
 
 
-def read_hashed(folder: Folder, name: str, part: int, parts: int) -> pa.Table:
-    """The rows whose hash falls in one of `parts` equal ranges."""
-    low, high = (np.uint64((n << 64) // parts - less) for n, less in ((part, 0), (part + 1, 1)))
-    with folder.open(name) as file:
-        reader = pa.ipc.open_file(file)
-        firsts = np.array(json.loads(reader.schema.metadata[b"firsts"]), np.uint64)
-        first, end = int(firsts.searchsorted(low)), int(firsts.searchsorted(high, "right"))
-        wanted = range(max(first - 1, 0), end)
-        table = pa.Table.from_batches([reader.get_batch(i) for i in wanted], reader.schema)
-    hashes = table["hash"].to_numpy()
-    return table[hashes.searchsorted(low) : hashes.searchsorted(high, "right")]
+@dataclass(frozen=True)
+class Run:
+    """Sorted records in pages, with the first key of each."""
+
+    pages: Slices
+    firsts: NDArray[Any]
+    records: int
+
+    def span(self, low: Any, high: Any) -> Span:
+        """The pages that may hold keys from `low` to below `high`. None is no bound."""
+        first = 0 if low is None else max(int(self.firsts.searchsorted(low)) - 1, 0)
+        stop = len(self.firsts) if high is None else int(self.firsts.searchsorted(high))
+        return self.pages.span(first, max(stop, first))
+
+
+@dataclass(frozen=True)
+class Keys:
+    """A range of keys."""
+
+    low: Any = None
+    high: Any = None
+
+    @classmethod
+    def between(cls, cuts: Iterable[Any]) -> "list[Keys]":
+        return [cls(low, high) for low, high in pairwise([None, *cuts, None])]
+
+    def spans(self, runs: Sequence[Run]) -> list[Span]:
+        return [run.span(self.low, self.high) for run in runs]
+
+    def among(self, keys: NDArray[Any]) -> slice:
+        first = 0 if self.low is None else keys.searchsorted(self.low)
+        return slice(first, len(keys) if self.high is None else keys.searchsorted(self.high))
+
+
+def write_hashed(folder: Folder, name: str, table: pa.Table) -> Run:
+    """Write a table that is sorted by its `hash` column."""
+    pages = table.combine_chunks().to_batches(PAGE)
+    written = write_slices(folder, name, (page.serialize() for page in pages))
+    firsts = np.array([page["hash"][0].as_py() for page in pages], np.uint64)
+    return Run(written, firsts, len(table))
+
+
+def read_hashed(
+    folder: Folder, spans: Iterable[Span], keys: Keys, schema: pa.Schema
+) -> Iterator[pa.Table]:
+    """Each span's rows in a range of hashes."""
+    for span in spans:
+        pages = pa.ipc.MessageReader.open_stream(span.read(folder))
+        table = pa.Table.from_batches([pa.ipc.read_record_batch(p, schema) for p in pages], schema)
+        table = table[keys.among(table["hash"].to_numpy())]
+        # A copy, which lets go of the rest of the first and the last page
+        copies = [pa.concat_arrays(c.chunks or [pa.array([], c.type)]) for c in table.columns]
+        yield pa.table(copies, schema=schema)

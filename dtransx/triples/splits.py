@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from dtransx.store.folder import Folder
 from dtransx.store.graph import write_triples
-from dtransx.triples.holdout import HoldOut
-from dtransx.triples.rows import Rows, shared, starts
-from dtransx.triples.shuffle import Shuffle
+from dtransx.triples.holdout import Division
+from dtransx.triples.rows import shared, starts
+from dtransx.triples.shuffle import MIRRORED, Range
 
 
 @dataclass(frozen=True)
@@ -18,30 +18,48 @@ class StoredRange:
     parts: dict[str, list[str]]
     counts: dict[str, Counter[str]]
     relation_counts: NDArray[np.int64]
+    edges: dict[int, list[list[int]]]
+    """For the counts of heads (1) and of tails (2): the first and the last (entity, relation)."""
 
 
-def _relation_counts(train: Rows, mirrored: Rows, relations: int) -> NDArray[np.int64]:
-    once_per_end = [rows[starts(rows[:, 0], rows[:, 1]), 1] for rows in (train, mirrored)]
-    columns = [np.bincount(ids, minlength=relations) for ids in (train[:, 1], *once_per_end)]
-    return np.column_stack(columns)
+class RelationCounts:
+    """Adds up the ranges, in their order."""
+
+    def __init__(self, relations: int) -> None:
+        self.counts = np.zeros((relations, 3), np.int64)
+        self._last: dict[int, list[int]] = {}
+
+    def add(self, stored: StoredRange) -> None:
+        self.counts += stored.relation_counts
+        for column, (first, last) in stored.edges.items():
+            self.counts[first[1], column] -= first == self._last.get(column)  # counted by both
+            self._last[column] = last
 
 
 def store_range(
-    folder: Folder, shuffle: Shuffle, splits: list[str], held: HoldOut | None, part: int
+    folder: Folder,
+    splits: list[str],
+    entities: int,
+    relations: int,
+    part: Range,
+    held: Division | None,
 ) -> StoredRange:
-    triples = {split: shuffle.triples(split, part) for split in splits}
-    mirrored = shuffle.triples("train", part, mirrored=True)
+    triples = {split: part.triples(split) for split in splits}
+    mirrored = part.triples(MIRRORED)
     if held:
-        triples |= held.divide(part, triples["train"])
-        mirrored = held.divide(part, mirrored)["train"]
-    train = triples["train"]
-    limits = (shuffle.entities.seen, shuffle.relations.seen, shuffle.entities.seen)
+        triples |= held.divide(triples["train"])
+        mirrored = held.divide(mirrored)["train"]
+    train, limits = triples["train"], (entities, relations, entities)
     parts, counts = {}, {}
     for split, rows in triples.items():
         known = rows if split == "train" else rows[(rows < limits).all(axis=1)]
-        parts[split] = write_triples(folder, split, part, known)
+        parts[split] = write_triples(folder, split, part.number, known)
         counts[split] = Counter(triples=len(known), unseen=len(rows) - len(known))
         if split != "train":
             counts[split]["in_train"] = shared(train, known)
             counts[split]["mirrored_in_train"] = shared(mirrored, known[known[:, 0] != known[:, 2]])
-    return StoredRange(parts, counts, _relation_counts(train, mirrored, shuffle.relations.seen))
+    ends = {1: train, 2: mirrored}
+    once_per_end = [rows[starts(rows[:, 0], rows[:, 1]), 1] for rows in ends.values()]
+    columns = [np.bincount(ids, minlength=relations) for ids in (train[:, 1], *once_per_end)]
+    edges = {column: rows[[0, -1], :2].tolist() for column, rows in ends.items() if len(rows)}
+    return StoredRange(parts, counts, np.column_stack(columns), edges)

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
+from dtransx.cluster.room import giving_back, task_room
 from dtransx.errors import InputError
+from dtransx.triples.sizes import Sizes
 
 Result = TypeVar("Result")
 
@@ -25,7 +27,8 @@ def _is_delayed(value: Any) -> bool:
 
 def _attempt(call: _Call, *computed: Any) -> Any:
     try:
-        return call.function(*call.arguments, *computed)
+        with giving_back():
+            return call.function(*call.arguments, *computed)
     except InputError as error:
         return error  # raised by the caller; here, the worker would log it with a traceback
 
@@ -37,6 +40,10 @@ class Tasks:
     @property
     def threads(self) -> int:
         return self.crew.threads if self.crew else 1
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(task_room(self.crew.workers() if self.crew else []))
 
     @staticmethod
     def _submit(

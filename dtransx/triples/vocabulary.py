@@ -5,6 +5,7 @@ Those that only validation or test have take the ids above, so that their triple
 without repeats.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dtransx.config.data import SPLITS
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.store.labels import write_index, write_part
-from dtransx.triples.chunks import Chunk
-from dtransx.triples.scratch import read_hashed, read_slice, write_slices
+from dtransx.triples.chunks import LABELS, NAMES, Chunk, hash_order
+from dtransx.triples.scratch import Keys, Slices, Span, read_hashed, write_slices
+from dtransx.triples.sizes import label_memory
 from dtransx.triples.tasks import Tasks
 
 KINDS = ("entities", "relations")
@@ -32,6 +33,28 @@ class _Part:
     bare: int
     pages: list[list[int]]
     unseen_examples: list[str]
+    ranks: Slices
+    """For each chunk, the ranks of its labels in this range; negative if unseen."""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Where the ids of some consecutive chunks' labels are."""
+
+    spans: list[Span]
+    counts: NDArray[np.int64]  # by range and chunk
+    seen_starts: NDArray[np.int64]
+    unseen_starts: NDArray[np.int64]
+
+    def read(self, scratch: Folder) -> list[NDArray[np.int32]]:
+        """For each chunk, its labels' ids."""
+        ranges = []
+        for part, span in enumerate(self.spans):
+            ranks = np.frombuffer(span.read(scratch), np.int32)
+            seen, unseen = self.seen_starts[part] + ranks, self.unseen_starts[part] + ~ranks
+            ids = np.where(ranks >= 0, seen, unseen).astype(np.int32)
+            ranges.append(np.split(ids, self.counts[part].cumsum()[:-1]))
+        return [np.concatenate(pieces) for pieces in zip(*ranges, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -44,10 +67,7 @@ class Vocabulary:
     named: int
     bare: int  # of the seen, those in no training triple
     unseen_examples: list[str]
-
-    @property
-    def ranges(self) -> int:
-        return len(self.seen_starts) - 1
+    ranks: list[Slices]
 
     @property
     def seen(self) -> int:
@@ -57,80 +77,85 @@ class Vocabulary:
     def unseen(self) -> int:
         return int(self.unseen_starts[-1]) - self.seen
 
-    def range_of(self, ids: NDArray[np.int32]) -> NDArray[np.int64]:
-        starts = np.concatenate([self.seen_starts[:-1], self.unseen_starts[:-1]])
-        return (starts.searchsorted(ids, "right") - 1) % self.ranges
+    def lookup(self, first: int, stop: int) -> Lookup:
+        """For some of the chunks of triples."""
+        spans = [each.span(first, stop) for each in self.ranks]
+        counts = np.stack([np.diff(each.offsets[first : stop + 1]) // 4 for each in self.ranks])
+        return Lookup(spans, counts, self.seen_starts, self.unseen_starts)
 
-    def chunk_ids(self, scratch: Folder, chunk: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """The id and the range of each label of a chunk."""
-        pieces = []
-        for part in range(self.ranges):
-            ranks = read_slice(scratch, f"{self.kind}-{part}.ranks", chunk)
-            seen, unseen = self.seen_starts[part] + ranks, self.unseen_starts[part] + ~ranks
-            pieces.append(np.where(ranks >= 0, seen, unseen).astype(np.int32))
-        return np.concatenate(pieces), np.repeat(np.arange(self.ranges), list(map(len, pieces)))
+
+def _names(tables: Iterable[pa.Table], labels: pa.Array, hashes: NDArray[np.uint64]) -> pa.Array:
+    """Each label's first display name. `hashes` are theirs, and sorted."""
+    found = [NAMES.empty_table()]
+    for table in tables if len(labels) else ():
+        theirs = table["hash"].to_numpy()
+        found.append(table.filter(hashes.take(hashes.searchsorted(theirs), mode="clip") == theirs))
+    names = pa.concat_tables(found)
+    return names["name"].take(pc.index_in(labels, names["label"]))
 
 
 def _number(
-    folder: Folder, scratch: Folder, chunks: list[Chunk], kind: str, part: int, parts: int
+    folder: Folder,
+    scratch: Folder,
+    kind: str,
+    part: int,
+    keys: Keys,
+    splits: list[str],
+    spans: list[Span],
+    names: list[Span],
 ) -> _Part:
-    """Store one range's labels, and tell each chunk their ranks in it (negative if unseen)."""
-    holders = [chunk for chunk in chunks if chunk.split in SPLITS]
-    holders += [chunk for chunk in chunks if chunk.split == kind]
-    tables = [read_hashed(scratch, f"{chunk.name}.{kind}", part, parts) for chunk in holders]
+    """Store one range's labels. Each span is a chunk's, of the split beside it."""
+    tables = list(read_hashed(scratch, spans, keys, LABELS))
     sizes = list(map(len, tables))
     occurrences = pa.concat_tables(tables)
     encoded = occurrences["label"].dictionary_encode().combine_chunks()
     codes = encoded.indices.to_numpy()
     hashes = np.empty(len(encoded.dictionary), np.uint64)
     hashes[codes] = occurrences["hash"].to_numpy()
+    del tables, occurrences
     trained = np.zeros(len(hashes), bool)
-    trained[codes[np.repeat([chunk.split == "train" for chunk in holders], sizes)]] = True
+    trained[codes[np.repeat([split == "train" for split in splits], sizes)]] = True
     in_triples = int(trained.sum())
-    trained[codes[np.repeat([chunk.split == kind for chunk in holders], sizes)]] = True
+    trained[codes[np.repeat([split == kind for split in splits], sizes)]] = True
 
-    order = np.argsort(hashes)
-    if (np.diff(hashes[order]) == 0).any():
-        both = pa.table({"hash": hashes, "label": encoded.dictionary})
-        order = pc.sort_indices(both, [("hash", "ascending"), ("label", "ascending")]).to_numpy()
+    order = hash_order(hashes, encoded.dictionary)
     seen, unseen = order[trained[order]], order[~trained[order]]
     ranks = np.empty(len(hashes), np.int32)
     ranks[seen], ranks[unseen] = np.arange(len(seen)), ~np.arange(len(unseen))
-    write_slices(scratch, f"{kind}-{part}.ranks", np.split(ranks[codes], np.cumsum(sizes)[:-1]))
+    by_chunk = np.split(ranks[codes], np.cumsum(sizes)[:-1])
+    written = write_slices(scratch, f"{kind}-{part}.ranks", by_chunk)
 
-    columns = {"label": encoded.dictionary.take(seen)}
+    columns, hashes = {"label": encoded.dictionary.take(seen)}, hashes[seen]
     named = 0
-    if sources := [f"{chunk.name}.names" for chunk in chunks if chunk.split == "names"]:
-        names = pa.concat_tables(read_hashed(scratch, name, part, parts) for name in sources)
-        columns["name"] = names["name"].take(pc.index_in(columns["label"], names["label"]))
+    if names:
+        columns["name"] = _names(read_hashed(scratch, names, keys, NAMES), columns["label"], hashes)
         named = len(seen) - columns["name"].null_count
-    pages = write_part(folder / kind, part, pa.table(columns), hashes[seen])
+    pages = write_part(folder / kind, part, pa.table(columns), hashes)
     examples = [label[:200] for label in encoded.dictionary.take(unseen[:3]).to_pylist()]
-    return _Part(len(seen), len(unseen), named, len(seen) - in_triples, pages, examples)
+    return _Part(len(seen), len(unseen), named, len(seen) - in_triples, pages, examples, written)
 
 
-def _number_range(
-    folder: Folder, scratch: Folder, chunks: list[Chunk], part: int, parts: int
-) -> dict[str, _Part]:
-    return {kind: _number(folder, scratch, chunks, kind, part, parts) for kind in KINDS}
-
-
-def build_vocabularies(
-    tasks: Tasks, folder: Folder, scratch: Folder, chunks: list[Chunk], ranges: int
-) -> list[Vocabulary]:
-    """Store the labels of entities and of relations."""
-    calls = [(folder, scratch, chunks, part, ranges) for part in range(ranges)]
-    results = tasks.map("number-labels", _number_range, calls)
-    vocabularies = []
-    for kind in KINDS:
-        parts = [result[kind] for result in results]
-        seen = np.cumsum([0, *(part.seen for part in parts)])
-        unseen = np.cumsum([seen[-1], *(part.unseen for part in parts)])
-        if unseen[-1] > MAX_LABELS:
-            raise InputError(f"data: {unseen[-1]:,} {kind} are over the limit of {MAX_LABELS:,}")
-        pages = [page for part in parts for page in part.pages]
-        write_index(folder / kind, pages, named=any(chunk.split == "names" for chunk in chunks))
-        examples = [label for part in parts for label in part.unseen_examples][:3]
-        named, bare = sum(part.named for part in parts), sum(part.bare for part in parts)
-        vocabularies.append(Vocabulary(kind, seen, unseen, named, bare, examples))
-    return vocabularies
+def build_vocabulary(
+    tasks: Tasks, folder: Folder, scratch: Folder, chunks: list[Chunk], kind: str
+) -> Vocabulary:
+    """Store the labels of entities or of relations. The chunks of triples come first."""
+    holders = [chunk for chunk in chunks if kind in chunk.labels]
+    splits, runs = [chunk.split for chunk in holders], [chunk.labels[kind] for chunk in holders]
+    names = [chunk.labels["names"] for chunk in chunks if chunk.split == "names"]
+    held = runs + names if kind == "entities" else runs  # few of the names are relations'
+    size = sum(int(run.pages.offsets[-1]) for run in held)
+    count = tasks.sizes.tasks(label_memory(sum(run.records for run in held), size))
+    ranges = Keys.between(np.uint64((number << 64) // count) for number in range(1, count))
+    calls = (
+        (folder, scratch, kind, part, keys, splits, keys.spans(runs), keys.spans(names))
+        for part, keys in enumerate(ranges)
+    )
+    parts = tasks.map("number-labels", _number, calls)
+    seen = np.cumsum([0, *(part.seen for part in parts)])
+    unseen = np.cumsum([seen[-1], *(part.unseen for part in parts)])
+    if unseen[-1] > MAX_LABELS:
+        raise InputError(f"data: {unseen[-1]:,} {kind} are over the limit of {MAX_LABELS:,}")
+    write_index(folder / kind, [page for part in parts for page in part.pages], named=bool(names))
+    examples = [label for part in parts for label in part.unseen_examples][:3]
+    named, bare = sum(part.named for part in parts), sum(part.bare for part in parts)
+    return Vocabulary(kind, seen, unseen, named, bare, examples, [part.ranks for part in parts])

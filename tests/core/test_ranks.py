@@ -1,17 +1,21 @@
 import numpy as np
 import pytest
 
+from dtransx.cluster.crew import Crew, Worker
+from dtransx.cluster.room import task_room
 from dtransx.custom import HEAD, TAIL
 from dtransx.errors import RunError
+from dtransx.evaluation import tasks
 from dtransx.evaluation.embedding import Embedding
-from dtransx.evaluation.known import known_answers
+from dtransx.evaluation.known import known_answers, known_triples
 from dtransx.evaluation.metrics import summarize
-from dtransx.evaluation.ranks import rank
+from dtransx.evaluation.ranks import Questions, rank
 from dtransx.layout import Grid
 from dtransx.store.checkpoint import CheckpointWriter, Sheet
 from dtransx.store.folder import Folder
 from dtransx.store.tables import write_block
 from tests import naive
+from tests.memory import peak_memory
 from tests.support import DIM
 
 MODELS = [{"name": name} for name in naive.SCORES] + [{"name": "transe", "norm": 2}]
@@ -109,6 +113,57 @@ def test_the_filter_keeps_only_the_queries_answers():
         heads,
     ]
     assert len(known.ids) == len(tails) + len(heads)
+
+
+class Known:
+    """Stands in for a stored graph, and makes each part when it is read."""
+
+    splits = ("train",)
+
+    def __init__(self, parts, make):
+        self.parts, self.read = lambda split: parts, lambda split, part: make(part)
+
+
+def test_ten_queries_against_five_million_known_triples():
+    def part(number):
+        return np.random.default_rng(number).integers(0, (10**5, 3, 10**5), (50_000, 3), np.int32)
+
+    given, asked, _, _ = Questions.of(part(0)[:10])
+    with peak_memory() as peak:
+        known = known_answers(known_triples(Known(100, part)), given, asked)
+    assert peak() < 6e6  # the graph has 60 MB
+    assert (known.stops - known.starts).min() >= 1
+    assert 20 * 10 < len(known.ids) < 20 * 25  # 17 answers to a query, on average
+
+
+@pytest.mark.parametrize("model", [{"name": "transe"}, {"name": "transh"}], ids=str)
+def test_ranks_do_not_depend_on_how_the_work_is_cut(embed, client, monkeypatch, model):
+    rng = np.random.default_rng(3)
+    embedding = embed(model, np.tile(rng.standard_normal((150, DIM), "f4"), (2, 1)), blocks=7)
+    known = rng.integers(0, (300, 3, 300), (3000, 3), np.int32)
+    known[::2, 2] = 5  # a hub
+    test, graph = known[:40], Known(3, lambda part: known[900 * part : 900 * part + 1200])
+    monkeypatch.setattr(tasks, "_FEWEST_ENTITIES", 70)
+    monkeypatch.setattr(tasks, "_SCORES_PER_TASK", 1000)
+    monkeypatch.setattr(tasks, "task_room", lambda workers: 40_000)
+    monkeypatch.setattr(tasks, "ANSWER_BYTES", 100)
+    found = tasks.rank_triples(Crew(client), embedding, graph, test, "rank")
+    np.testing.assert_array_equal(found, rank(embedding, test, [known]))
+
+
+def test_many_entities_and_test_triples_in_a_small_worker(embed, client, monkeypatch):
+    """All the scores would take 8 GB."""
+    rng = np.random.default_rng(4)
+    embedding = embed({"name": "distmult"}, rng.standard_normal((200_000, DIM), "f4"), blocks=9)
+    test = rng.integers(0, (200_000, 3, 200_000), (5000, 3), np.int32)
+    wanted = rank(embedding, test[::50], [test])
+    workers = [Worker("small", "here", 8, 10**9)]
+    monkeypatch.setattr(Crew, "workers", lambda crew: workers)
+    monkeypatch.setattr(tasks, "_SCORES_PER_TASK", 1 << 28)
+    with peak_memory() as peak:
+        found = tasks.rank_triples(Crew(client), embedding, Known(1, lambda _: test), test, "rank")
+    assert peak() < task_room(workers) < 10**8
+    np.testing.assert_array_equal(found[::50], wanted)
 
 
 def test_metrics():

@@ -1,6 +1,8 @@
 """What the nodes and threads of a real job are given to train, and how their rows are merged."""
 
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from dtransx.configurator import shares as shares_module
 from dtransx.configurator.plan import Layout
 from dtransx.configurator.split import group_of, grouped_triples, split
 from dtransx.custom import HEAD, TAIL
+from dtransx.errors import RunError
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
 from dtransx.pipeline.request import Request
 from dtransx.routines.parts import Rows
@@ -83,6 +86,40 @@ def test_buckets_do_not_depend_on_partitions_or_on_caching(configure, monkeypatc
     assert len(shares.parts) > 5
     for meeting, triples in zip(meetings, wanted, strict=True):
         np.testing.assert_array_equal(meeting_triples(shares, meeting), triples)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_cells_and_frequencies_against_plain_numpy(configure, monkeypatch, pooled):
+    monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 200)
+    monkeypatch.setattr(shares_module, "_KEPT_IN_MEMORY", 0)
+    monkeypatch.setattr("dtransx.configurator.split.task_room", lambda workers: 8000)
+    job, graph, triples = configure(groups=UNEQUAL, training={"epochs": 1, "blocks": 7})
+    shares, grid = replace(job.weights.shares, pooled=pooled), job.layout.grid
+    groups = group_of(triples, job.layout.powers, 0)
+    heads, tails = triples[:, ::2].T // grid.block_rows
+    own = pooled | (groups == 2)
+    chosen = own & np.isin(heads, [0, 2, 3, 6]) & np.isin(tails, [1, 2, 6])
+    order = np.lexsort((tails, heads, groups))
+    found = shares.cells(2, [6, 0, 3, 2], [2, 1, 6])
+    np.testing.assert_array_equal(found, triples[order][chosen[order]])
+    counts = np.bincount((heads * 7 + tails)[own], minlength=49)
+    np.testing.assert_array_equal(shares.cell_counts(2).ravel(), counts)
+    frequencies = np.hstack([shares.frequencies(block) for block in range(7)])
+    wanted = np.bincount(triples[groups == 2, ::2].ravel(), minlength=len(graph.entities))
+    np.testing.assert_array_equal(frequencies[2], wanted)
+
+
+@pytest.mark.parametrize("name", ["0.triples", "0.cells", "frequencies/1"])
+def test_a_missing_or_damaged_share_is_named(configure, name):
+    shares = configure(groups=2)[0].weights.shares
+    path, blocks = Path(shares.folder.path, name), range(shares.grid.count)
+    whole = path.read_bytes()
+    for content in (whole[:40] + bytes([whole[40] ^ 1]) + whole[41:], whole[:-4], None):
+        shares_module._index.cache_clear()
+        shares_module._whole_part.cache_clear()
+        path.write_bytes(content) if content else path.unlink()
+        with pytest.raises(RunError, match=f"{name} is missing or damaged"):
+            shares.cells(0, blocks, blocks), shares.frequencies(1)
 
 
 def record(job, meeting, threads, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from dtransx.evaluation.tasks import split_triples
 from dtransx.monitor.charts import chart
 from dtransx.monitor.report import atlas, baseline
+from dtransx.monitor.report.quality import KINDS
 from dtransx.store.run import RunFolder
 from tests.support import ARCHIPELAGO, read_triples, snapshot, write_triples
 
@@ -43,18 +44,17 @@ def naive_frequency_ranks(splits, triples):
 
 def test_the_figures_match_the_metrics_and_a_naive_baseline(train, output, monkeypatch):
     monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 700)
-    monkeypatch.setattr(baseline, "_COUNTS_PER_TASK", 600)
-    monkeypatch.setattr(baseline, "_TRIPLES_PER_TASK", 70)
     model = train(output=output, training={"epochs": 30})
     run = RunFolder.at(output)
     graph = run.graph(run.trained())
     ids = split_triples(graph, "test")
-    assert graph.parts("train") == 3 <= len(baseline.portions(graph, ids))
+    assert graph.parts("train") == 3
 
     splits = {name: read_triples(path) for name, path in ARCHIPELAGO.items()}
     test = [(model.entities[h], model.relations[r], model.entities[t]) for h, r, t in ids]
     wanted = naive_frequency_ranks(splits, test)
-    np.testing.assert_array_equal(baseline.frequency_ranks(graph, ids), wanted)
+    for room in (1 << 30, 1 << 14):
+        np.testing.assert_array_equal(baseline.frequency_ranks(graph, ids, room), wanted)
 
     table = rows(report(output))
     at = next(number for number, row in enumerate(table) if row[:1] == ["100 test"])
@@ -80,6 +80,20 @@ def test_the_figures_match_the_metrics_and_a_naive_baseline(train, output, monke
         best = [each for each in best if each not in known - {tail}]
         assert best.index(tail) + 1 == int(rank)
         assert [row[1] for row in rows(card)][:5] == best[:5]
+
+
+def test_large_splits_are_ranked_whole_and_sampled_for_the_report(train, output, monkeypatch):
+    wanted = train().metrics["test"]
+    monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 70)
+    monkeypatch.setattr("dtransx.pipeline.results._RANKED_AT_ONCE", 31)
+    monkeypatch.setattr("dtransx.monitor.report.quality.MOST_RANKED", 25)
+    monkeypatch.setattr(baseline, "COUNTED_TRIPLES", 500)
+    found = train(output=output).metrics["test"]
+    assert found["evaluated"] == 100
+    assert found["filtered"] == pytest.approx(wanted["filtered"], rel=1e-12)
+    page = report(output)
+    assert sum(int(row[2]) for row in rows(page) if row[:1] and row[0] in KINDS) == 25
+    assert re.search(r"sample of at most 500 triples.*sample of at most\s25 triples", page, re.S)
 
 
 def test_labels_are_text_and_the_file_needs_nothing_else(train, output):

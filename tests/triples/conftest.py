@@ -10,6 +10,7 @@ from dtransx.config.data import Data
 from dtransx.config.loading import validate
 from dtransx.store.folder import Folder
 from dtransx.triples.prepare import prepare
+from dtransx.triples.sizes import Sizes
 
 
 @pytest.fixture
@@ -46,10 +47,8 @@ def tiny_limits(monkeypatch):
             "triples.text.BLOCK_BYTES": 301,
             "triples.text.PIECE_BYTES": 1000,
             "triples.formats.parquet.PIECE_ROWS": 50,
-            "triples.chunks.CHUNK_ROWS": 40,
-            "triples.shuffle.CHUNK_ROWS": 100,
-            "triples.scratch._BATCH": 4,
-            "triples.prepare.RANGE_ROWS": 90,
+            "triples.scratch.PAGE": 4,
+            "triples.tasks.Tasks.sizes": Sizes(12_000),
             "triples.tasks.Tasks.threads": 3,
             "store.labels.PAGE": 5,
             "store.graph.PART_ROWS": 33,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dtransx.evaluation.known import known_triples
 from dtransx.inference.model import TrainedModel
 from dtransx.models.base import TAIL
 from dtransx.monitor.report.counts import count_roles
@@ -57,7 +58,7 @@ def entity_map(folder: str, graph: StoredGraph) -> dict[str, Any]:
     shares = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
     places = (_MARGIN + shares * (np.array(_SIZE) - 2 * _MARGIN)).round().astype(int)
 
-    keys, counts = count_roles(graph, lambda _, entities: entities < count)
+    keys, counts = count_roles(known_triples(graph, "train"), lambda _, entities: entities < count)
     colours, roles = _colour(keys, count)
     names = shown(graph.entities, np.arange(count), 60)
     degrees = np.bincount(keys & 0xFFFFFFFF, counts, count)

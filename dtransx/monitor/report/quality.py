@@ -13,11 +13,12 @@ from dtransx.store.graph import StoredGraph
 KINDS = ("1-1", "1-N", "N-1", "N-N")
 _MANY = 1.5  # on average (Bordes et al. 2013)
 _MOST_RELATIONS = 250
+MOST_RANKED = 65_536  # of a larger split, the report looks at an even sample
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """A split's triples, and their filtered ranks by triple and side."""
+    """A split's triples or a sample of them, and their filtered ranks by triple and side."""
 
     triples: np.ndarray
     ranks: np.ndarray
@@ -32,7 +33,8 @@ def relation_kinds(graph: StoredGraph) -> np.ndarray:
 def overall(graph: StoredGraph, split: str, baseline: np.ndarray, tie: bool) -> dict[str, Any]:
     """The baseline's figures, with unseen labels counted as they are for the model."""
     ranks = np.stack([baseline, baseline], axis=-1)
-    return summarize(ranks, graph.unseen(split), len(graph.entities), tie)["filtered"]
+    unseen = round(graph.unseen(split) * len(ranks) / graph.count(split))
+    return summarize(ranks, unseen, len(graph.entities), tie)["filtered"]
 
 
 def breakdown(graph: StoredGraph, ranked: Ranked, baseline: np.ndarray | None) -> dict[str, Any]:

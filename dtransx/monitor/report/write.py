@@ -4,7 +4,6 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import yaml
 
 from dtransx.cluster.calls import Graph, submit
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.room import giving_back, task_room
 from dtransx.configurator.plan import Layout
 from dtransx.monitor.pages import render
 from dtransx.monitor.progress import Monitor
@@ -32,6 +32,11 @@ def _attempt(monitor: Monitor, what: str, work: Callable[[], Any]) -> Any:
         return None
 
 
+@giving_back()
+def _do(work: Callable[[], Any]) -> Any:
+    return work()
+
+
 class _Report:
     def __init__(
         self, crew: Crew, run: RunFolder, ranked: dict[str, Ranked], monitor: Monitor
@@ -41,26 +46,24 @@ class _Report:
         self._graph = run.graph(self._manifest)
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
 
-    def _on_workers(self, name: str, *functions: Callable[[], Any]) -> list[Any]:
-        calls = Graph()
-        handles = [calls(f"report-{name}", None, function) for function in functions]
-        return self._crew.gather(submit(self._crew, handles))
+    def _on_worker(self, name: str, work: Callable[[], Any]) -> Any:
+        handle = Graph()(f"report-{name}", None, partial(_do, work))
+        return self._crew.gather(submit(self._crew, [handle]))[0]
 
     def _baselines(self) -> dict[str, np.ndarray]:
         if not self._ranked:
             return {}
         splits = [each.triples for each in self._ranked.values()]
-        triples = np.concatenate(splits)
-        portions, ranks = baseline.portions(self._graph, triples), np.empty((len(triples), 2))
-        work = [partial(baseline.frequency_ranks, self._graph, triples[some]) for some in portions]
-        ranks[np.concatenate(portions)] = np.concatenate(self._on_workers("baseline", *work))
+        room = task_room(self._crew.workers())
+        work = partial(baseline.frequency_ranks, self._graph, np.concatenate(splits), room)
+        ranks = self._on_worker("baseline", work)
         ends = np.cumsum([len(each) for each in splits])
         return dict(zip(self._ranked, np.split(ranks, ends[:-1]), strict=True))
 
     def _part(self, name: str, function: Callable[..., Any], *more: Any) -> Any:
         work = partial(function, self._run.folder.path, self._graph, *more)
         lack = f"the report lacks its {name}"
-        return _attempt(self._monitor, lack, lambda: self._on_workers(name, work)[0])
+        return _attempt(self._monitor, lack, lambda: self._on_worker(name, work))
 
     def write(self, layout: Layout) -> bool:
         graph, monitor, settings = self._graph, self._monitor, self._manifest.settings
@@ -69,7 +72,7 @@ class _Report:
         ranks = _attempt(monitor, "the report lacks its baseline", self._baselines) or {}
         page = render(
             "report.html",
-            name=Path(self._run.folder.path).name,
+            name=self._run.folder.name,
             written=f"{datetime.now():%Y-%m-%d %H:%M}",
             version=version("dtransx"),
             settings=settings,
@@ -80,6 +83,9 @@ class _Report:
             graph=graph,
             data=describe(graph),
             split=split,
+            sampled=max(map(graph.count, self._ranked), default=0) > quality.MOST_RANKED
+            and quality.MOST_RANKED,
+            counted=graph.count("train") > baseline.COUNTED_TRIPLES and baseline.COUNTED_TRIPLES,
             baselines={name: quality.overall(graph, name, ranks[name], tie) for name in ranks},
             breakdown=ranked and quality.breakdown(graph, ranked, ranks.get(split)),
             samples=self._part("samples", samples.predictions, ranked and samples.choose(ranked)),
@@ -89,7 +95,7 @@ class _Report:
             timings=monitor.timings,
             warnings=monitor.warnings,
         )
-        self._run.folder.write(REPORT, page.encode(errors="backslashreplace"))
+        self._run.write(REPORT, page.encode(errors="backslashreplace"))
         return True
 
 

@@ -1,0 +1,36 @@
+"""How much each task of reading takes on. It follows the workers' memory; the graph never does."""
+
+from dataclasses import dataclass
+
+_USUAL_BYTES = 128 << 20  # larger tasks are no faster
+_USUAL_RANGES = 32  # each range reads a slice of every chunk, so first let the ranges grow
+_PARSING_BYTES = 24 << 20
+_USUAL_PIECES = 16
+
+# What a task holds at its peak, as measured
+_PER_LABEL, _PER_LABEL_BYTE = 64, 2.5
+_PER_ROW = 64
+
+
+def label_memory(labels: int, size: int) -> int:
+    """For finding the distinct ones among some labels of `size` bytes, and sorting them."""
+    return int(_PER_LABEL * labels + _PER_LABEL_BYTE * size)
+
+
+def row_memory(rows: int) -> int:
+    """For sorting rows of ids, or drawing their lots."""
+    return _PER_ROW * rows
+
+
+@dataclass(frozen=True)
+class Sizes:
+    room: int
+
+    def chunk(self, pieces: int) -> int:
+        """The memory for one chunk of an input that is read in so many pieces."""
+        wanted = _USUAL_BYTES * (1 if pieces <= _USUAL_PIECES else 3)
+        return min(wanted, max(self.room - _PARSING_BYTES, self.room // 2))
+
+    def tasks(self, memory: int) -> int:
+        """Among how many tasks to share work that would take `memory` at once."""
+        return max(-(-memory // self.room), min(-(-memory // _USUAL_BYTES), _USUAL_RANGES), 1)

@@ -1,0 +1,97 @@
+"""Reading keeps within its memory, makes few requests, and survives tasks that run again."""
+
+import numpy as np
+import pytest
+
+from dtransx.cluster.crew import Worker
+from dtransx.cluster.room import IDLE_BYTES, LEAST_ROOM, task_room
+from dtransx.evaluation.tasks import split_triples
+from dtransx.store.folder import Folder
+from dtransx.triples.sizes import Sizes
+from dtransx.triples.tasks import Tasks
+from tests.memory import peak_memory
+from tests.support import snapshot
+from tests.triples.support import made_up, tsv
+
+HELD_OUT = {"valid": 20, "test": 0.1}
+
+
+def assert_same(one, other):
+    assert one.summary["splits"] == other.summary["splits"]
+    assert one.entities == other.entities
+    np.testing.assert_array_equal(one.relation_counts, other.relation_counts)
+    for split in one.splits:
+        np.testing.assert_array_equal(split_triples(one, split), split_triples(other, split))
+
+
+def with_hubs(count):
+    """A third of the rows have one head, a third one tail, and a sixth are all the same."""
+    ids = np.random.default_rng(0).integers(0, (count // 3, 2, count // 3), (count, 3))
+    ids[0::3, 0] = ids[1::3, 2] = 7
+    ids[2::6] = 1
+    return tsv((f"Q{h}", f"P{r}", f"Q{t}") for h, r, t in ids.tolist())
+
+
+def test_the_smallest_worker_sets_the_room():
+    small, large, free = (Worker("", "", 2, memory) for memory in (10**9, 10**10, 0))
+    assert task_room([large, small, free]) == task_room([small]) < (10**9 - IDLE_BYTES) / 2
+    assert LEAST_ROOM < task_room([small]) < task_room([free])
+
+
+def test_hubs_that_span_many_ranges(write, load, tiny_limits):
+    path = write("t", with_hubs(900))
+    wanted = load(train=path, split=HELD_OUT)
+    tiny_limits()
+    assert_same(load(train=path, split=HELD_OUT), wanted)
+
+
+def test_no_task_outgrows_its_room_under_skew(write, load, monkeypatch):
+    path, room = write("t", with_hubs(150_000)), 2 << 20
+    load(train=write("small", with_hubs(300)), split=HELD_OUT)  # for the imports
+    monkeypatch.setattr(Tasks, "sizes", Sizes(room))
+    monkeypatch.setattr("dtransx.triples.text.BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr("dtransx.triples.scratch.PAGE", 128)
+    monkeypatch.setattr("dtransx.store.labels.PAGE", 1024)
+    stream, peaks = Tasks.stream, {}
+
+    def measured(tasks, name, function, calls):
+        for call in calls:
+            with peak_memory() as peak:
+                (result,) = stream(tasks, name, function, [call])
+            peaks[name] = max(peak(), peaks.get(name, 0))
+            yield result
+
+    monkeypatch.setattr(Tasks, "stream", measured)
+    load(train=path, split=HELD_OUT)
+    assert len(peaks) == 6
+    assert max(peaks.values()) < room, peaks
+
+
+def test_a_task_may_run_again_at_any_later_time(write, load, tiny_limits, monkeypatch):
+    tiny_limits()
+    stream, remove, done = Tasks.stream, Folder.remove, []
+
+    def noted(tasks, name, function, calls):
+        calls = list(calls)
+        done.extend((function, call) for call in calls)
+        return stream(tasks, name, function, calls)
+
+    def repeat_all(scratch):
+        before = snapshot(scratch.path.removesuffix("scratch"))
+        for function, call in reversed(done):
+            function(*call)
+        assert snapshot(scratch.path.removesuffix("scratch")) == before
+        done.clear()
+        remove(scratch)
+
+    monkeypatch.setattr(Tasks, "stream", noted)
+    monkeypatch.setattr(Folder, "remove", repeat_all)
+    load(train=write("t", tsv(made_up(300))), split=HELD_OUT)
+    assert not done
+
+
+@pytest.mark.parametrize("gigabytes", [1, 10, 50])
+def test_ranges_grow_before_they_multiply(gigabytes):
+    """Every range reads a slice of every chunk, and an object store charges for each."""
+    assert Sizes(2 << 30).tasks(gigabytes << 30) <= 32
+    assert Sizes(100 << 20).tasks(gigabytes << 30) * (100 << 20) >= gigabytes << 30
