@@ -1,13 +1,9 @@
-"""Calling a function on handles: as a Dask task, or at once inside another task.
-
-The trainer is written against this one interface, so how finely it is cut into tasks cannot change
-what it computes.
-"""
+"""Calling functions on handles, as Dask tasks."""
 
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import dask
 
@@ -20,30 +16,16 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Handle:
-    value: Any  # a Dask delayed or future; the result itself inside a task
+    value: Any  # a Dask delayed, or a future
     worker: str | None = None  # where it is meant to be
     holds: int = 0  # blocks, if it holds nothing else
 
 
-class Call(Protocol):
-    def __call__(
-        self,
-        name: str,
-        worker: str | None,
-        function: Callable[..., Any],
-        *handles: Handle,
-        holds: int = 0,
-    ) -> Handle: ...
-
-
-def at_once(
-    name: str, worker: str | None, function: Callable[..., Any], *handles: Handle, holds: int = 0
-) -> Handle:
-    return Handle(function(*(handle.value for handle in handles)), worker, holds)
-
-
 class Graph:
-    """Collects calls as ``dask.delayed`` tasks. Another worker takes over if the named one dies."""
+    """Collects calls as ``dask.delayed`` tasks.
+
+    One that names a worker runs nowhere else, since the plan for memory counts on that.
+    """
 
     def __init__(self) -> None:
         self.tasks = 0
@@ -59,7 +41,7 @@ class Graph:
     ) -> Handle:
         self.tasks += 1
         key = (unique(name, self._token), self.tasks)
-        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        place = {"workers": [worker]} if worker else {}
         with dask.annotate(**place):
             task = dask.delayed(function, name=name, traverse=False)
             return Handle(task(*(h.value for h in handles), dask_key_name=key), worker, holds)

@@ -66,7 +66,9 @@ class Training(Section):
         default=3, description="validations without improvement before stopping"
     )
     keep: Literal["best", "last"] = Field(default="last", description="which model is the result")
-    checkpoint_seconds: Amount = Field(default=30, description="time between two checkpoints")
+    checkpoint_seconds: Amount | None = Field(
+        default=None, description="between two checkpoints; default: 30, or ten times one's cost"
+    )
 
     @field_validator("freeze")
     @classmethod
@@ -79,10 +81,20 @@ class Training(Section):
 class Group(Section):
     nodes: Count | None = Field(default=None, le=1024, description="default: one for each machine")
     threads: Count | None = Field(default=None, le=1024, description="of each node")
+    hands: Count | None = Field(
+        default=None, ge=2, le=2048, description="default: 2 for each node, more if memory is short"
+    )
     device: Literal["cpu"] = Field(default="cpu", description="what the nodes train on")
     power: Positive | None = Field(
         default=None, description="relative speed; default: nodes x threads"
     )
+
+    @field_validator("hands")
+    @classmethod
+    def _fill_the_seats(cls, hands: int | None, others: ValidationInfo) -> int | None:
+        if hands and hands < (least := 2 * (others.data.get("nodes") or 1)):
+            raise ValueError(f"should be at least {least}, two for each node")
+        return hands
 
 
 class Merge(Section):

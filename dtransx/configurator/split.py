@@ -11,7 +11,7 @@ import pandas as pd
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
 from dtransx.cluster.room import giving_back, task_room
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import Part, Shares, write_part
 from dtransx.lanes.streams import Bits, bits, stream
 from dtransx.store.folder import Folder

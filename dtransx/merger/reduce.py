@@ -1,30 +1,42 @@
 """After a round, one delayed reduce for each block makes the groups' replicas one again."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from dtransx.cluster.calls import Call, Handle
+from dtransx.cluster.calls import Graph, Handle
 from dtransx.layout import PIB
+from dtransx.merger.blocks import Resting, rows_of
 from dtransx.merger.replica import Parcel, Replica
 from dtransx.merger.rule import merge_replicas
 from dtransx.merger.weights import Weights
 from dtransx.recipes.recipe import Recipe
+from dtransx.store.folder import Folder
 
 
-def _merge(recipe: Recipe, weights: Weights, block: int | None, *parcels: Parcel) -> Parcel:
+@dataclass(frozen=True)
+class Merger:
+    recipe: Recipe
+    weights: Weights
+    pib: PIB
+    store: Folder | None  # where blocks rest, unless they stay in memory
+
+
+def _merge(merger: Merger, block: int | None, *parcels: Parcel) -> Parcel:
     """``parcels`` has one for each group and, if the optimizer accumulates, the round's start."""
-    groups = len(weights.groups)
-    rows: list = [parcel.relations if block is None else parcel.blocks[block] for parcel in parcels]
-    kind, start = "relation" if block is None else "entity", rows[groups:]
-    merged = merge_replicas(recipe.built, kind, rows[:groups], weights.of(block), *start)
-    return Parcel(relations=merged) if block is None else Parcel({block: merged})
+    groups, weights = len(merger.weights.groups), merger.weights.of(block)
+    held: list = [parcel.relations if block is None else parcel.blocks[block] for parcel in parcels]
+    kind = "relation" if block is None else "entity"
+    replicas, start = map(rows_of, held[:groups]), map(rows_of, held[groups:])
+    merged = merge_replicas(merger.recipe.built, kind, replicas, weights, *start)
+    if block is None:
+        return Parcel(relations=merged)
+    return Parcel({block: Resting.write(merger.store, block, merged) if merger.store else merged})
 
 
 def merge_groups(
-    call: Call,
-    recipe: Recipe,
-    weights: Weights,
-    pib: PIB,
+    call: Graph,
+    merger: Merger,
     workers: Sequence[Sequence[str | None]],
     start: Replica,
     replicas: Sequence[Replica],
@@ -32,13 +44,14 @@ def merge_groups(
     """``workers`` has each node's. A block is merged by its owner in one group, in turn."""
     if len(replicas) == 1:
         return replicas[0]
-    sources = [*replicas, start] if recipe.built.adding["entity"].any() else replicas
+    pib = merger.pib
+    sources = [*replicas, start] if merger.recipe.built.adding["entity"].any() else replicas
     duties: dict[str | None, list[int]] = {}
     for block in range(pib.blocks):
         group = replicas[block % len(replicas)].group
         duties.setdefault(workers[group][pib.address(group, block)[0]], []).append(block)
 
-    merge = partial(_merge, recipe, weights)
+    merge = partial(_merge, merger)
     merged: dict[int, Handle] = {}
     for worker, blocks in duties.items():
         loans = [replica.lend(call, blocks, worker) for replica in sources]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtransx.cluster.calls import Call, Handle
+from dtransx.cluster.calls import Graph, Handle
 from dtransx.layout import PIB
+from dtransx.merger.blocks import Block
 from dtransx.merger.rule import Touched
 
 
@@ -26,7 +27,7 @@ class Tally(NamedTuple):
 class Parcel:
     """What a task returns. Tasks never change a parcel, since Dask may run them again."""
 
-    blocks: dict[int, np.ndarray] = field(default_factory=dict)
+    blocks: dict[int, Block] = field(default_factory=dict)
     relations: np.ndarray | None = None
     touched: Touched | None = None
     tallies: tuple[Tally, ...] = ()
@@ -43,7 +44,7 @@ class Loan(NamedTuple):
     sources: dict[int, int]
 
 
-def open_loan(sources: dict[int, int], parcels: Sequence[Parcel]) -> dict[int, np.ndarray]:
+def open_loan(sources: dict[int, int], parcels: Sequence[Parcel]) -> dict[int, Block]:
     return {block: parcels[source].blocks[block] for block, source in sources.items()}
 
 
@@ -70,7 +71,11 @@ class Replica:
     def blocks(self) -> list[Handle]:
         return [handle for shard in self._shards for handle in shard]
 
-    def lend(self, call: Call, blocks: Iterable[int], worker: str | None) -> Loan:
+    @property
+    def handles(self) -> list[Handle]:
+        return [*self.blocks, self.relations]
+
+    def lend(self, call: Graph, blocks: Iterable[int], worker: str | None) -> Loan:
         """Blocks for a task on ``worker``. Only they travel, not the parcels around them."""
         wanted: dict[Handle, list[int]] = {}
         for block in blocks:
@@ -85,7 +90,7 @@ class Replica:
         return loan
 
 
-def part_of(call: Call, name: str, handle: Handle, *fields: str) -> Handle:
+def part_of(call: Graph, name: str, handle: Handle, *fields: str) -> Handle:
     """A parcel with only some fields of another, picked out where that one is."""
     return call(name, handle.worker, partial(_pick, fields), handle)
 

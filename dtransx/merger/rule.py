@@ -4,7 +4,8 @@ It is computed as a base plus the weighted changes from it, so a row that nobody
 bits, and accumulators add up their increases by taking a weight of 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -52,14 +53,15 @@ def _add_changes(
 def merge_replicas(
     built: Built,
     kind: str,
-    replicas: Sequence[np.ndarray],
+    replicas: Iterable[np.ndarray],
     weights: np.ndarray,
     start: np.ndarray | None = None,
 ) -> np.ndarray:
     """Merge the same rows of every group. Only accumulators need the rows at the round's start."""
-    base = replicas[0] if start is None else start
+    first = next(others := iter(replicas))  # they may be read one at a time
+    base = first if start is None else start
     out, ids, moved = base.copy(), np.arange(len(base)), np.zeros(len(base), bool)
-    for rows, own in zip(replicas, weights, strict=True):
+    for rows, own in zip(chain([first], others), weights, strict=True):
         if rows is not base:
             _add_changes(out, base, ids, rows, own, built.adding[kind], moved)
     built.restore[kind](out, np.flatnonzero(moved))  # averaging breaks constraints

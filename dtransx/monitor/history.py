@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.merger.replica import Tally
 from dtransx.monitor import rounds
 from dtransx.monitor.record import Record

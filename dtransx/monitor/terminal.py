@@ -34,7 +34,7 @@ class Terminal:
             self._bar.update(self._bar.task_ids[0], description=text, completed=status.epoch)
         else:
             self.close()
-            self._draw(text, status.epochs, status.epoch)
+            self._draw(text, status.epochs, int(status.epoch))
             self._shows_epochs = True
 
     def _draw(self, text: str, total: int | None, done: int, *more: TimeElapsedColumn) -> None:

@@ -8,6 +8,7 @@ from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
 from dtransx.config.stated import PIECES, Config, flatten, stated
 from dtransx.configurator.plan import resolve
+from dtransx.pipeline.forecast import sizes_of
 from dtransx.recipes.defaults import complete
 from dtransx.recipes.recipe import Recipe
 from dtransx.recipes.user_files import pointing_into
@@ -66,5 +67,4 @@ class Request:
         return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:
-        row_bytes = 4 * self.recipe.built.rows["entity"].size
-        return resolve(self.settings, capacity, graph, row_bytes, self.keys)
+        return resolve(self.settings, capacity, sizes_of(self.recipe, graph), self.keys)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dtransx.cluster.crew import Crew
 from dtransx.config.settings import Settings
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.metrics import Totals
 from dtransx.evaluation.ranks import FILTERED

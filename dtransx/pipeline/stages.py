@@ -15,12 +15,13 @@ from dtransx.cluster.machine import difference
 from dtransx.cluster.shape import local_workers
 from dtransx.config.settings import Settings
 from dtransx.config.stated import Config
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.configurator.split import split
 from dtransx.errors import InputError
 from dtransx.inference.model import TrainedModel
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.admission import NO_REPEAT, Admission
+from dtransx.pipeline.forecast import Forecast
 from dtransx.pipeline.reading import identify_inputs, read_graph
 from dtransx.pipeline.recovery import Recovery
 from dtransx.pipeline.request import Request
@@ -89,6 +90,8 @@ def _run_on(
         monitor.say(lineage.describe())
         for warning in lineage.warnings(settings.training.freeze):
             monitor.warn(warning)
+    forecast = Forecast(settings, request.recipe, graph, crew.workers())
+    forecast.announce(run.folder, request.keys, manifest.last is not None, monitor)
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:
         run.publish(manifest)
@@ -116,8 +119,7 @@ def _run_on_cluster(
         vet, names = Admission(client, settings, run, manifest), cluster.worker_names
         crew = Crew(client, names, cluster.wait_seconds, local=local, vet=vet, warn=monitor.warn)
         stack.callback(crew.abandon)  # a caller's client lives on
-        crew.workers()
-        capacity = Capacity.local() if local else Capacity.of(client)
+        capacity = (Capacity.local if local else Capacity.of)(crew.workers())
         stack.enter_context(monitor.dashboard(client, run.folder.name))
         if found := difference(manifest.machine, vet.machine):
             monitor.warn(f"the run began on another machine ({found}), {NO_REPEAT}")

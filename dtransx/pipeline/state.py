@@ -1,8 +1,11 @@
 """How far training has come. It is stored with each checkpoint, so resuming changes nothing."""
 
 from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
 
 from dtransx.config.settings import Training
+from dtransx.merger.replica import Tally
 
 _SMALLEST_GAIN = 1e-3  # of the best MRR so far
 _BLIND_VALIDATIONS = 10
@@ -14,6 +17,31 @@ class State:
     seconds: float = 0.0
     loss: float | None = None
     validations: list[tuple[int, float]] = field(default_factory=list)  # epoch, filtered MRR
+    # Of the round that is under way: how many epochs are done, as a fraction, and what they took.
+    part: tuple[int, int] = (0, 1)
+    tallies: list[Tally] = field(default_factory=list)
+    round_seconds: float = 0.0
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "State":
+        lists: dict[str, Any] = {
+            "validations": [tuple(each) for each in stored["validations"]],
+            "tallies": [Tally(*each) for each in stored["tallies"]],
+        }
+        return cls(**(stored | lists))
+
+    @property
+    def now(self) -> Fraction:
+        return self.epoch + Fraction(*self.part)
+
+    def advance(self, now: Fraction, tallies: list[Tally], seconds: float) -> None:
+        self.part = (now - self.epoch).as_integer_ratio()
+        self.tallies += tallies
+        self.round_seconds += seconds
+
+    def end_round(self, loss: float) -> None:
+        self.epoch, self.loss = int(self.now), loss
+        self.part, self.tallies, self.round_seconds = (0, 1), [], 0.0
 
     @property
     def is_best(self) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from dtransx.config.settings import OptimizerSettings, Settings
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import Shares
 from dtransx.lanes.arithmetic import F
 from dtransx.merger.weights import Weights
@@ -37,6 +37,7 @@ class Job:
     falls_over: int | None  # epochs
     warmup_epochs: int
     freeze: bool  # the rows that come from the origin
+    store: Folder | None = None  # where blocks rest between steps, unless they stay in memory
 
     @classmethod
     def of(

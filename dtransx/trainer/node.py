@@ -1,6 +1,12 @@
-"""The task of one node in one step: take two hands, train their bucket, and return new blocks."""
+"""The tasks that train: take two hands, train their bucket, and return new blocks."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from threading import Condition
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +19,30 @@ from dtransx.routines.parts import Rows
 from dtransx.routines.team import Team
 from dtransx.trainer.bucket import Bucket, Meeting, meeting_triples
 from dtransx.trainer.job import Job
+from dtransx.trainer.room import Room, room_for
 from dtransx.trainer.threads import Seat
+
+_rooms: Counter[str] = Counter()  # that are in use in this process, by the run's graph
+_left = Condition()
+
+
+class Step(NamedTuple):
+    """Where the bucket is the same in every epoch, one step takes many ``epochs``."""
+
+    epochs: range
+    meetings: list[Meeting]
+
+
+@contextmanager
+def _room(job: Job, group: int, sources: dict[int, int], lent: Sequence[Parcel]) -> Iterator[Room]:
+    with _left:
+        _rooms[str(job.graph)] += 1
+    try:
+        yield room_for(job, group, open_loan(sources, lent))
+    finally:
+        with _left:
+            _rooms.subtract([str(job.graph)])
+            _left.notify_all()
 
 
 def lend_relations(job: Job, meeting: Meeting, parcel: Parcel) -> Parcel:
@@ -23,19 +52,11 @@ def lend_relations(job: Job, meeting: Meeting, parcel: Parcel) -> Parcel:
     return Parcel(touched=Touched(ids, np.asarray(parcel.relations)[ids], counts[ids]))
 
 
-def train_node(
-    job: Job,
-    meeting: Meeting,
-    epochs: range,
-    sources: dict[int, int],
-    relations: Parcel,
-    *parcels: Parcel,
-) -> Parcel:
-    """A lone node meets the same bucket in every epoch, and so takes many ``epochs`` at once."""
-    started, group, blocks = time.perf_counter(), meeting.group, meeting.blocks
+def _meet(job: Job, meeting: Meeting, epochs: range, room: Room, relations: Parcel) -> Parcel:
+    """Train one bucket. The entities stay in the room; the result has the relations."""
+    table, group, blocks = room.take(meeting.blocks), meeting.group, meeting.blocks
+    started = time.perf_counter()
     bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
-    lent = open_loan(sources, parcels)
-    table = np.concatenate([lent[block] for block in blocks])
     entities = Rows(table, np.concatenate([job.entity_boosts(group, block) for block in blocks]))
     if relations.relations is not None:
         touched = relations.relations[bucket.relations]
@@ -54,9 +75,19 @@ def train_node(
             loss, now = seat.train(job.rates(epoch).between(*span), place), time.perf_counter()
             tallies.append(Tally(epoch, group, len(bucket.triples), loss, now - started))
             started = now
-    ends = np.cumsum([len(lent[block]) for block in blocks])
-    trained = dict(zip(blocks, np.split(table, ends[:-1]), strict=True))
-    return Parcel(trained, None, Touched(bucket.relations, touched, bucket.counts), tuple(tallies))
+    return Parcel(touched=Touched(bucket.relations, touched, bucket.counts), tallies=tuple(tallies))
+
+
+def train_node(
+    job: Job,
+    meeting: Meeting,
+    epochs: range,
+    sources: dict[int, int],
+    relations: Parcel,
+    *lent: Parcel,
+) -> Parcel:
+    with _room(job, meeting.group, sources, lent) as room:
+        return replace(_meet(job, meeting, epochs, room, relations), blocks=room.leave())
 
 
 def merge_step(job: Job, is_first: bool, start: Parcel, *results: Parcel) -> Parcel:
@@ -67,8 +98,26 @@ def merge_step(job: Job, is_first: bool, start: Parcel, *results: Parcel) -> Par
     return Parcel(relations=merged, tallies=tuple(t for parcel in parcels for t in parcel.tallies))
 
 
+def train_group(
+    job: Job,
+    group: int,
+    steps: Sequence[Step],
+    sources: dict[int, int],
+    relations: Parcel,
+    *lent: Parcel,
+) -> Parcel:
+    """Every node's meetings in turn, in one room."""
+    with _room(job, group, sources, lent) as room:
+        for step in steps:
+            results = [_meet(job, each, step.epochs, room, relations) for each in step.meetings]
+            relations = merge_step(job, step is steps[0], relations, *results)
+        return replace(relations, blocks=room.leave())
+
+
 def warm_up(job: Job) -> None:
     """Compile what training calls, so that the run's clock measures training."""
+    with _left:  # Dask cannot stop the tasks of a failed attempt, and they need their memory
+        _left.wait_for(lambda: not _rooms[str(job.graph)])
     built = job.recipe.built
     with pointing_into(*built.sources):
         rng = np.random.default_rng(0)

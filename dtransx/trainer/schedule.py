@@ -48,15 +48,35 @@ def _seat(before: Step, pairs: list[Pair]) -> Step:
     return tuple(seated.get(seat) or next(rest, None) for seat in range(len(before)))
 
 
+def _pairings(hands: int, seats: int) -> Iterator[list[Pair]]:
+    """With spare hands, a seat changes one hand at a time, so that the fewest are moved.
+
+    Enough hands to fill the seats meet each other. Then half of them stay seated while all the
+    later hands pass by, and so do the other half; after that they are done for the epoch.
+    """
+    later = list(range(hands))
+    while later:
+        count = 2 * seats if len(later) >= 4 * seats else len(later)
+        own, later = later[:count], later[count:]
+        if count % 2:  # the first would rest first, though it is seated
+            own.reverse()
+        for pairs in _round_robin(count):
+            for first in range(0, len(pairs), seats):
+                yield [(own[a], own[b]) for a, b in pairs[first : first + seats]]
+        for hosts in (own[:seats], own[seats:]):
+            for shift in range(len(later)):
+                yield [(host, later[(shift + n) % len(later)]) for n, host in enumerate(hosts)]
+            later.reverse()
+
+
 @lru_cache(maxsize=64)
 def schedule(hands: int, seats: int) -> tuple[Step, ...]:
     """Steps in which every two hands meet once, and no hand is in two seats."""
     if seats < 1 or hands < 2 * seats:
         raise ValueError(f"{seats} seats need at least {2 * seats} hands, not {hands}")
     steps: list[Step] = [(None,) * seats]
-    for pairs in _round_robin(hands):
-        for first in range(0, len(pairs), seats):
-            steps.append(_seat(steps[-1], pairs[first : first + seats]))
+    for pairs in _pairings(hands, seats):
+        steps.append(_seat(steps[-1], pairs))
     return tuple(steps[1:])
 
 

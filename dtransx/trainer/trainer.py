@@ -1,150 +1,188 @@
-"""The crew's side of training: it holds handles, and never a table."""
+"""The client's side of training: it holds handles, and never a table."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
+from weakref import WeakSet
 
 from dtransx.cluster.calls import Graph, Handle, submit
-from dtransx.cluster.capacity import place, seats
 from dtransx.cluster.crew import Crew
-from dtransx.layout import Grid
-from dtransx.merger.reduce import merge_groups
-from dtransx.merger.replica import Parcel, Replica, Tally, open_loan, part_of
-from dtransx.store.checkpoint import Checkpoint, CheckpointWriter, Digests, Sheet
+from dtransx.configurator.seating import Seating, Seats, is_spread, tasks_per_epoch
+from dtransx.merger.blocks import Source, Stored
+from dtransx.merger.reduce import Merger, merge_groups
+from dtransx.merger.replica import Replica, Tally, part_of
+from dtransx.store.checkpoint import Checkpoint, CheckpointWriter
 from dtransx.store.folder import Folder
+from dtransx.trainer import shards
 from dtransx.trainer.job import Job
 from dtransx.trainer.node import warm_up
-from dtransx.trainer.tournament import train_epochs, train_epochs_in_one_call
+from dtransx.trainer.tournament import (
+    steps_between,
+    steps_per_epoch,
+    train_steps,
+    train_steps_in_one_call,
+)
 
-Source = Callable[[str, Grid, int], np.ndarray]  # the rows of a kind and a block
-
-
-def _load_shard(source: Source, grid: Grid, blocks: Sequence[int]) -> Parcel:
-    return Parcel({block: source("entity", grid, block) for block in blocks})
-
-
-def _load_relations(source: Source, grid: Grid) -> Parcel:
-    return Parcel(relations=source("relation", grid, 0))
+_MOST_TASKS = 20_000  # that the scheduler is given at once
 
 
-def _stored(
-    checkpoint: Checkpoint, sheets: dict[str, Sheet], kind: str, _: Grid, block: int
-) -> np.ndarray:
-    return checkpoint.read(sheets[kind].columns, block)
-
-
-def _save_blocks(writer: CheckpointWriter, sources: dict[int, int], *parcels: Parcel) -> Digests:
-    digests: Digests = {}
-    for block, rows in open_loan(sources, parcels).items():
-        digests |= writer.write("entity", block, rows)
-    return digests
-
-
-def _save_relations(writer: CheckpointWriter, parcel: Parcel) -> Digests:
-    return writer.write("relation", 0, np.asarray(parcel.relations))
+@dataclass(frozen=True)
+class _Round:
+    job: Job
+    seats: dict[int, Seats]  # by group
+    replicas: list[Replica]
 
 
 class Trainer:
-    """Call ``load`` or ``resume`` first. Each starts a new graph, with no history to replay."""
+    """Call ``load`` or ``resume`` first. Each starts a new graph, with no history to replay.
+
+    Time is counted in epochs, and a step is a fraction of one.
+    """
 
     def __init__(self, crew: Crew, job: Job, epochs_per_round: int) -> None:
         self._crew, self._job, self._epochs_per_round = crew, job, epochs_per_round
-        self._groups, self._pib = job.weights.groups, job.layout.pib
-        relations = len(job.head_shares)
-        grids = {"entity": job.layout.grid, "relation": Grid(relations, relations)}
-        self._sheets = {
-            kind: Sheet(
-                grids[kind], tuple(row.columns()), frozenset(c.name for c in row.parameters())
-            )
-            for kind, row in job.recipe.built.rows.items()
-        }
+        self._groups, self._sheets = job.weights.groups, shards.sheets_of(job)
+        self._scratch = job.weights.shares.folder / "resting"
         self._warm: set[str] = set()
+        self._futures: WeakSet[Any] = WeakSet()
+        self._round: _Round | None = None
         self.tasks = 0  # in the last call of train
 
-    def _seat_nodes(self) -> None:
-        workers, threads = self._crew.client.nthreads(), max(self._job.layout.threads)
-        self._addresses = addresses = seats(workers, threads)
-        self._seats = place(
-            workers, self._pib.nodes, threads, self._job.weights.shares.sizes.tolist()
-        )
-        self._workers = [[addresses[seat] for seat in own] for own in self._seats]
-        cold = {address for own in self._workers for address in own if address} - self._warm
-        graph = Graph()
-        self._gather([graph("compile", address, partial(warm_up, self._job)) for address in cold])
-        self._warm |= cold
+    def __enter__(self) -> Self:
+        return self
 
-    def _gather(self, handles: list[Handle]) -> list[Any]:
-        return self._crew.gather(submit(self._crew, handles))
+    def __exit__(self, *exception: object) -> None:
+        self._release()
 
-    def load(self, source: Source) -> None:
+    def _release(self) -> None:
+        for future in list(self._futures):
+            future.release()
+        self._futures.clear()
+        self._round = None
+
+    def _compute(self, wanted: list[Handle], kept: list[Handle]) -> list[Any]:
+        """The values of ``wanted``, once ``kept`` is ready on the workers too."""
+        self._futures.update(submit(self._crew, [*wanted, *kept]))
+        futures = [handle.value for handle in dict.fromkeys([*wanted, *kept])]
+        self._crew.wait(futures, self._needs)
+        return self._crew.gather([handle.value for handle in wanted], self._needs)
+
+    def load(self, source: Source, seating: Seating) -> None:
         """Each node of the first group loads its shard, and lends it to the other groups."""
-        self._seat_nodes()
-        graph, group = Graph(), self._groups[0]
-        workers, blocks = self._workers[group], []
-        for rank, shard in enumerate(self._pib.shards(group)):
-            if shard:
-                load = partial(_load_shard, source, self._sheets["entity"].grid, shard)
-                blocks += [graph(f"load-node{rank}", workers[rank], load, holds=len(shard))] * len(
-                    shard
+        job = self._job = replace(self._job, store=self._scratch if seating.rests else None)
+        self._seats, self._needs = seating.seats, {worker.address for worker in seating.busy}
+        self._workers = [[worker.address for worker, _ in own] for own in seating.seats]
+        graph, cold = Graph(), sorted(self._needs - self._warm)
+        self._compute([], [graph("compile", address, partial(warm_up, job)) for address in cold])
+        self._warm |= self._needs
+        self._sweep(set())
+
+        group, blocks = self._groups[0], []
+        for rank, shard in enumerate(job.layout.pib.shards(group)):
+            load, worker = (
+                partial(shards.load_shard, job, source, shard),
+                self._workers[group][rank],
+            )
+            blocks += [graph(f"load-node{rank}", worker, load, holds=len(shard))] * len(shard)
+        load = partial(shards.load_relations, source, self._sheets["relation"].grid)
+        relations = graph("load-relations", self._workers[group][0], load)
+        self._model = Replica(job.layout.pib, group, blocks, relations)
+        self._futures.update(submit(self._crew, self._model.handles))
+
+    def resume(self, checkpoint: Checkpoint, seating: Seating) -> None:
+        self.load(Stored(checkpoint, self._sheets), seating)
+
+    def _begin_round(self, epoch: int) -> _Round:
+        job, seats = self._job, {group: self._seats[group] for group in self._groups}
+        if len(seats) > 1 and epoch < job.warmup_epochs:
+            job, seats = job.pooled(), {0: sum(self._seats, ())}
+        start = self._model.blocks, self._model.relations
+        return _Round(job, seats, [Replica(job.layout.pib, group, *start) for group in seats])
+
+    def window_limits(self, now: Fraction) -> tuple[Fraction, Fraction]:
+        """The shortest window that keeps all nodes busy, and the longest that may be submitted."""
+        current = self._round or self._begin_round(math.floor(now))
+        job, is_lone = current.job, len(current.seats) == 1
+        hands = [job.layout.hands[g] for g, own in current.seats.items() if is_spread(own)]
+        tasks = sum(tasks_per_epoch(job.layout.hands[g], own) for g, own in current.seats.items())
+        longest = Fraction(_MOST_TASKS, max(tasks, 1))
+        if job.store:  # files stay until a window ends, so it may write each replica only once
+            rounds = [Fraction(self._epochs_per_round)] * (len(self._groups) > 1)
+            longest = min([longest, *rounds, *(Fraction(1, each - 1) for each in hands)])
+        step = Fraction(1, max(steps_per_epoch(job, group) for group in current.seats))
+        # Groups take their steps at different times, so they are interrupted only where they must.
+        steps = 1 if is_lone else max(min(longest // step, self._epochs_per_round // step), 1)
+        return steps * step, longest
+
+    def _advance(
+        self, graph: Graph, current: _Round, start: Fraction, stop: Fraction
+    ) -> Iterator[Handle]:
+        """Yields the tallies of each group that has a step to take."""
+        for replica in current.replicas:
+            job, seats = current.job, current.seats[replica.group]
+            if steps := list(steps_between(job, replica.group, start, stop)):
+                if is_spread(seats):
+                    train_steps(graph, job, replica, steps, [each.address for each, _ in seats])
+                else:
+                    train_steps_in_one_call(graph, job, replica, steps, seats[0][0].address)
+                yield part_of(graph, "tally", replica.relations, "tallies")
+
+    def train(self, start: Fraction, stop: Fraction, last_epoch: float) -> list[Tally]:
+        """Submit a window as one graph, and wait for it. A lone group needs no rounds."""
+        graph, job, length = Graph(), self._job, self._epochs_per_round
+        tallies: list[Handle] = []
+        merger = Merger(job.recipe, job.weights, job.layout.pib, job.store)
+        while start < stop:
+            current = self._round = self._round or self._begin_round(math.floor(start))
+            end = min((start // length + 1) * length, last_epoch) if len(self._groups) > 1 else stop
+            reached = Fraction(min(stop, end))
+            tallies += self._advance(graph, current, start, reached)
+            if reached == end or len(current.replicas) == 1:
+                self._model = merge_groups(
+                    graph, merger, self._workers, self._model, current.replicas
                 )
-        load = partial(_load_relations, source, self._sheets["relation"].grid)
-        self._model = Replica(self._pib, group, blocks, graph("load-relations", workers[0], load))
-        submit(self._crew, [*blocks, self._model.relations])
+            start, self._round = reached, None if reached == end else current
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        self.load(partial(_stored, checkpoint, self._sheets))
-
-    def _train_group(
-        self, graph: Graph, job: Job, group: int, own: list[int], epochs: range
-    ) -> Replica:
-        replica = Replica(job.layout.pib, group, self._model.blocks, self._model.relations)
-        workers = [self._addresses[seat] for seat in own]
-        if len(set(own)) == 1:
-            train_epochs_in_one_call(graph, job, replica, epochs, workers[0])
-        else:
-            train_epochs(graph, job, replica, epochs, workers)
-        return replica
-
-    def _round(self, graph: Graph, epochs: range) -> list[Handle]:
-        job = self._job
-        if len(self._groups) > 1 and epochs.start < job.warmup_epochs:
-            everyone = [seat for own in self._seats for seat in own]
-            replicas = [self._train_group(graph, job.pooled(), 0, everyone, epochs)]
-        else:
-            replicas = [
-                self._train_group(graph, job, g, self._seats[g], epochs) for g in self._groups
-            ]
-        self._model = merge_groups(
-            graph, job.recipe, job.weights, self._pib, self._workers, self._model, replicas
-        )
-        return [part_of(graph, "tally", replica.relations, "tallies") for replica in replicas]
-
-    def train(self, epochs: range) -> list[Tally]:
-        """Submit these epochs as one graph, and wait for it. A lone group needs no rounds."""
-        graph, tallies = Graph(), []
-        length = self._epochs_per_round if len(self._groups) > 1 else len(epochs)
-        for first in range(0, len(epochs), length):
-            tallies += self._round(graph, epochs[first : first + length])
-        futures = submit(self._crew, [*tallies, *self._model.blocks, self._model.relations])
-        parcels = self._crew.gather(futures[: len(tallies)])
-        self._crew.wait(futures)
+        alive = [self._model, *(self._round.replicas if self._round else ())]
+        listing = [
+            handle
+            for replica in (alive if self._job.store else ())
+            for handle in self._by_worker(graph, replica, "list-files", shards.resting_files)
+        ]
+        found = self._compute([*tallies, *listing], [h for each in alive for h in each.handles])
+        self._sweep({name for names in found[len(tallies) :] for name in names})
         self.tasks = graph.tasks
-        return [tally for parcel in parcels for tally in parcel.tallies]
+        return [tally for parcel in found[: len(tallies)] for tally in parcel.tallies]
+
+    def _sweep(self, keep: set[str]) -> None:
+        """Remove the resting blocks that newer ones have replaced."""
+        self._scratch.remove_many(sorted(set(self._scratch.names()) - keep))
+
+    @staticmethod
+    def _by_worker(
+        graph: Graph, replica: Replica, name: str, function: Callable[..., Any]
+    ) -> Iterator[Handle]:
+        """Call ``function(sources, *parcels)`` on each worker, for the blocks that it has."""
+        held: dict[str | None, list[int]] = {}
+        for block, handle in enumerate(replica.blocks):
+            held.setdefault(handle.worker, []).append(block)
+        for worker, blocks in held.items():
+            loan = replica.lend(graph, blocks, worker)
+            yield graph(name, worker, partial(function, loan.sources), *loan.handles)
 
     def save(self, folder: Folder) -> Callable[[dict[str, Any]], Checkpoint]:
-        """Write each block on the worker that has it. The result adds the state, and finishes."""
+        """Write the model, and let go of it. The result adds the state, and finishes."""
+        assert not self._round or len(self._round.replicas) == 1, "the groups have yet to merge"
         writer, graph, model = CheckpointWriter(folder, self._sheets), Graph(), self._model
         writer.begin()
-        held: dict[str | None, list[int]] = {}
-        for block, handle in enumerate(model.blocks):
-            held.setdefault(handle.worker, []).append(block)
-        save = partial(_save_relations, writer)
+        save = partial(shards.save_relations, writer)
         handles = [graph("save-relations", model.relations.worker, save, model.relations)]
-        for worker, blocks in held.items():
-            loan = model.lend(graph, blocks, worker)
-            save = partial(_save_blocks, writer, loan.sources)
-            handles.append(graph("save-entities", worker, save, *loan.handles))
-        digests = {key: value for part in self._gather(handles) for key, value in part.items()}
+        save_blocks = partial(shards.save_blocks, self._job, writer)
+        handles += self._by_worker(graph, model, "save-entities", save_blocks)
+        digests = {key: value for part in self._compute(handles, []) for key, value in part.items()}
+        self._release()
+        self._sweep(set())
         return partial(writer.finish, digests)

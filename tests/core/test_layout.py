@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dtransx.cluster.capacity import place
+from dtransx.configurator.layout import full_hands
 from dtransx.lanes.streams import stream
 from dtransx.layout import PIB, Grid
 from dtransx.trainer.schedule import deal, schedule
@@ -57,6 +58,20 @@ def test_each_node_keeps_one_hand_from_step_to_step(seats):
         assert all(len(set(a) & set(b)) == 1 for a, b in zip(before, after, strict=True))
 
 
+@pytest.mark.parametrize("hands", range(2, 20))
+def test_a_lone_seat_moves_the_fewest_hands_that_any_order_can(hands):
+    for (before,), (after,) in pairwise(schedule(hands, 1)):
+        assert len(set(before) & set(after)) == 1
+
+
+@seeded
+@given(st.integers(1, 9), st.integers(2, 60))
+def test_the_hands_that_a_plan_chooses_leave_no_seat_empty(seats, least):
+    hands = full_hands(least, seats)
+    assert hands >= least
+    assert all(all(step) for step in schedule(hands, seats))
+
+
 def test_too_few_hands_are_refused():
     with pytest.raises(ValueError, match="at least 6 hands"):
         schedule(5, 3)
@@ -70,8 +85,6 @@ def test_deals_are_even_and_differ_by_epoch():
 
 
 def test_nodes_spread_over_workers_and_groups_stay_together():
-    two = {"a": 1, "b": 1}
-    assert place(two, [2], 1, [10]) == [[0, 1]]
-    assert place(two, [2, 2, 2, 2], 1, [99, 101, 100, 100]) == [[0, 0], [0, 0], [1, 1], [1, 1]]
-    assert place({"a": 4, "b": 4}, [2], 2, [10]) == [[0, 2]]
-    assert place(two, [1, 1, 1], 1, [5, 0, 5])[::2] == [[0], [1]]
+    assert place(2, [2], [10]) == [[0, 1]]
+    assert place(2, [2, 2, 2, 2], [99, 101, 100, 100]) == [[0, 0], [0, 0], [1, 1], [1, 1]]
+    assert place(4, [2], [10]) == [[0, 2]]

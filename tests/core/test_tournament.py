@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from dtransx.cluster.capacity import Capacity
-from dtransx.cluster.crew import Crew
+from dtransx.cluster.crew import Crew, Worker
 from dtransx.configurator import shares as shares_module
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.configurator.split import group_of, grouped_triples, split
 from dtransx.custom import HEAD, TAIL
 from dtransx.errors import RunError
@@ -38,7 +38,7 @@ def configure(client, tmp_path_factory):
             Request.of(tiny_config(**sections), ()),
         )
         graph = request.read(folder / "graph", None)
-        settings = request.resolved(Capacity(1, 1, 1), graph)
+        settings = request.resolved(Capacity.of([Worker("a", "a", 1, 0)]), graph)
         layout = Layout.of(settings, len(graph.entities))
         shares = split(Crew(client), graph, layout, 0, folder / "shares")
         triples = np.vstack([graph.read("train", part) for part in range(graph.parts("train"))])

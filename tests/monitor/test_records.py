@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dtransx import RunError
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.layout import PIB, Grid
 from dtransx.merger.replica import Tally
 from dtransx.monitor.history import History
@@ -58,7 +58,7 @@ def test_a_group_with_borrowed_nodes_trains_no_longer_than_the_clock():
 
 def test_curves_stay_small_and_totals_exact(output):
     output.mkdir()
-    layout = Layout(Grid(4, 1), PIB(4, (1,) * 40), (1,) * 40, (1.0,) * 40)
+    layout = Layout(Grid(4, 1), PIB(4, (1,) * 40), (1,) * 40, (1.0,) * 40, (2,) * 40)
     kept, read = (History(RunFolder.at(output), layout, 1, pytest.fail) for _ in range(2))
     kept.rewind(0)
     for first in range(0, 1500, 300):
@@ -113,7 +113,7 @@ def test_rounds_that_are_trained_again_appear_once(train, tmp_path, output, monk
     train(output=output, training=training)
     assert history(output)[REPEATABLE].equals(history(tmp_path / "unbroken")[REPEATABLE])
     assert log(output).count("epoch 4: validation") == 2
-    assert re.search("resuming from epoch 2|going back to the last checkpoint", log(output))
+    assert re.search("resuming from epoch 2|repeating the work", log(output))
 
 
 def test_extending_adds_to_the_records_and_overwrite_starts_them_anew(train, output):

@@ -59,7 +59,7 @@ def test_the_run_folder_holds_resolved_settings_and_plain_zarr(train, tmp_path):
     model = train(groups=[{"nodes": 2}, {}], output=tmp_path / "run")
     config = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
     assert config["groups"] == [
-        {"nodes": n, "threads": 1, "device": "cpu", "power": n} for n in (2, 1)
+        {"nodes": n, "threads": 1, "hands": 2 * n, "device": "cpu", "power": n} for n in (2, 1)
     ]
     assert (config["training"]["blocks"], config["model"]["norm"]) == (16, 1)
     assert (config["model"]["inverse"], config["regularizer"]) == (False, {"name": "none"})

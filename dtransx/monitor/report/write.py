@@ -12,7 +12,7 @@ import yaml
 from dtransx.cluster.calls import Graph, submit
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.room import giving_back, task_room
-from dtransx.configurator.plan import Layout
+from dtransx.configurator.layout import Layout
 from dtransx.monitor.pages import render
 from dtransx.monitor.progress import Monitor
 from dtransx.monitor.report import atlas, baseline, quality, samples

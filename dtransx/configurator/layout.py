@@ -1,0 +1,43 @@
+"""How a run is laid out. All of it affects the result, and follows from the resolved settings."""
+
+from dataclasses import dataclass
+
+from dtransx.config.settings import Settings
+from dtransx.layout import PIB, Grid
+
+
+def full_hands(least: int, nodes: int) -> int:
+    """The fewest hands, from ``least`` on, that keep every node busy in every step."""
+    unit = 2 * nodes if nodes > 1 else 1
+    return max(-(-least // unit) * unit, 2 * nodes)
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    pib: PIB
+    threads: tuple[int, ...]
+    powers: tuple[float, ...]
+    hands: tuple[int, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, entities: int) -> "Layout":
+        grid, groups = Grid.cut(entities, settings.training.blocks or 1), settings.groups
+        return cls(
+            grid,
+            PIB(grid.count, tuple(group.nodes or 1 for group in groups)),
+            tuple(group.threads or 1 for group in groups),
+            tuple(group.power or 1.0 for group in groups),
+            tuple(group.hands or 2 * (group.nodes or 1) for group in groups),
+        )
+
+    def pooled(self) -> "Layout":
+        """All the nodes as one group."""
+        nodes = sum(self.pib.nodes)
+        pib, hands = PIB(self.grid.count, (nodes,)), full_hands(max(self.hands), nodes)
+        return Layout(self.grid, pib, (min(self.threads),), (sum(self.powers),), (hands,))
+
+    def room_rows(self, group: int) -> int:
+        """The most rows in two of a group's hands."""
+        each, longer = divmod(self.grid.count, self.hands[group])
+        return min((2 * each + min(longer, 2)) * self.grid.block_rows, self.grid.rows)

@@ -1,0 +1,116 @@
+"""What a run will need of memory, disk and the scheduler, known before it trains."""
+
+from collections.abc import Iterator, Sequence
+
+from dask.utils import format_bytes
+
+from dtransx.cluster.crew import Worker
+from dtransx.config.settings import Settings
+from dtransx.configurator.layout import Layout
+from dtransx.configurator.memory import Sizes, disk
+from dtransx.configurator.seating import TASKS_PER_MEETING, Seating, tasks_per_epoch
+from dtransx.errors import InputError
+from dtransx.monitor.progress import Monitor
+from dtransx.recipes.recipe import Recipe
+from dtransx.store.folder import Folder
+from dtransx.store.graph import StoredGraph
+
+# Rough costs on one core, good for telling milliseconds from seconds.
+_SECONDS_PER_TASK, _SECONDS_PER_NUMBER, _SECONDS_PER_PRODUCT = 2e-3, 2.5e-10, 1e-10
+_NOTICEABLE_SECONDS = 0.1  # in a round
+
+
+def sizes_of(recipe: Recipe, graph: StoredGraph) -> Sizes:
+    rows = (4 * row.size for row in recipe.built.rows.values())
+    return Sizes(len(graph.entities), len(graph.relations), graph.count("train"), *rows)
+
+
+class Forecast:
+    def __init__(
+        self, settings: Settings, recipe: Recipe, graph: StoredGraph, workers: Sequence[Worker]
+    ) -> None:
+        self._settings, self._workers = settings, workers
+        self._sizes = sizes = sizes_of(recipe, graph)
+        self._layout = Layout.of(settings, sizes.entities)
+        warms_up = settings.merge.warmup_epochs > 0
+        self._seating = Seating.fitting(self._layout, sizes, warms_up, workers)
+        checkpoints = 1 + bool(settings.training.validate_every)  # the last, and the best
+        self._disk = disk(sizes, len(settings.groups), self._seating.rests, checkpoints)
+
+    def refuse(self, output: Folder, stated: set[str], is_resumed: bool = False) -> None:
+        """Raises if the run cannot fit."""
+        sizes = self._sizes
+        if shortfall := self._seating.shortfall():
+            limit = "cluster.memory_limit (on a cluster of your own, --memory-limit)"
+            fixed = sorted(key for key in stated if key.endswith((".hands", ".blocks")))
+            other = f"raise or omit {fixed[0]}" if fixed else "lower model.dim"
+            if is_resumed:
+                other = "start anew, which chooses more groups.N.hands"
+            raise InputError(f"the run does not fit: {shortfall}; raise {limit}, or {other}")
+        need = self._disk - is_resumed * (sizes.entity_table + sizes.relation_table)
+        if (free := output.free_bytes()) is not None and free < need:
+            raise InputError(
+                f"output: training needs {format_bytes(need)} more in {output}, which has "
+                f"{format_bytes(free)} free; make room, choose another output, or lower model.dim"
+            )
+
+    def _round_seconds(self) -> tuple[float, float]:
+        """Of scheduling a round, and of training it."""
+        layout, sizes, epochs = self._layout, self._sizes, self._settings.training.epochs_per_round
+        tasks = sum(map(tasks_per_epoch, layout.hands, self._seating.seats)) * epochs
+        if len(layout.hands) > 1:
+            tasks += layout.grid.count + TASKS_PER_MEETING * len(layout.hands)
+        negatives, numbers = self._settings.negatives, (sizes.entity_row + sizes.relation_row) / 4
+        triple = (negatives.count + 2) * numbers * _SECONDS_PER_NUMBER
+        if negatives.shared:
+            triple = 2 * negatives.count * self._settings.model.dim * _SECONDS_PER_PRODUCT
+        cores = len({seat for own in self._seating.seats for seat in own}) * max(layout.threads)
+        return tasks * _SECONDS_PER_TASK, triple * sizes.triples * epochs / cores
+
+    def warnings(self) -> Iterator[str]:
+        yield from self._seating.warnings(self._workers)
+        scheduling, training = self._round_seconds()
+        if scheduling > max(training, _NOTICEABLE_SECONDS):
+            yield (
+                f"scheduling will cost more than training (about {scheduling:.2g} s a round, "
+                f"against {training:.2g} s); use fewer nodes or groups, or with groups a higher "
+                "training.epochs_per_round"
+            )
+
+    def announce(
+        self, output: Folder, stated: set[str], is_resumed: bool, monitor: Monitor
+    ) -> None:
+        self.refuse(output, stated, is_resumed)
+        for warning in self.warnings():
+            monitor.warn(warning)
+        if resting := self._resting():
+            monitor.say(resting)
+
+    def _resting(self) -> str | None:
+        if (worker := self._seating.too_small(rests=False)) is None:
+            return None
+        return (
+            "blocks will rest in the output folder between steps; a memory limit of "
+            f"{format_bytes(self._seating.need(worker, rests=False))} would keep them in memory"
+        )
+
+    def describe(self) -> Iterator[str]:
+        layout, sizes, seating = self._layout, self._sizes, self._seating
+        yield f"layout: {layout.grid.count} blocks of {layout.grid.block_rows:,} entities"
+        for group, power in enumerate(layout.powers):
+            yield (
+                f"  group {group}: {layout.pib.nodes[group]} x {layout.threads[group]} (nodes x "
+                f"threads), {layout.hands[group]} hands, {power / sum(layout.powers):.0%} of the "
+                "triples"
+            )
+        yield (
+            f"memory, with optimizer state: {format_bytes(sizes.entity_table)} of entities in "
+            f"each group, and {format_bytes(sizes.relation_table)} of relations in each node"
+        )
+        worker = max(seating.busy, key=lambda each: seating.need(each, seating.rests))
+        need, limit = seating.need(worker, seating.rests), worker.memory
+        has = format_bytes(limit) if limit else "none"
+        yield f"  the busiest worker needs a limit of {format_bytes(need)}, and has {has}"
+        if resting := self._resting():
+            yield f"  {resting}"
+        yield f"disk: up to {format_bytes(self._disk)} in training, beside the stored graph"

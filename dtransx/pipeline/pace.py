@@ -1,0 +1,40 @@
+"""How much is submitted at once, and when a checkpoint is due. Neither affects the result."""
+
+from fractions import Fraction
+
+_WINDOW_SECONDS, _WINDOW_TASKS = 1.0, 400  # of a window of whole rounds
+# A round that takes longer is cut between its steps. A new window reads resting hands again.
+_LONG_SECONDS, _LONG_RESTING_SECONDS = 5.0, 60.0
+_SHORT_EPOCH = 1_000_000  # triples
+_CHECKPOINT_SECONDS, _CHECKPOINT_SHARE = 30.0, 0.1
+
+
+class Pace:
+    def __init__(self, stride: int, triples: int, checkpoint_seconds: float | None) -> None:
+        self._stride, self._stated = stride, checkpoint_seconds
+        self._length = Fraction(stride if triples < _SHORT_EPOCH else 0)  # in epochs
+        self._checkpoint_took = 0.0
+
+    @property
+    def interval(self) -> float:
+        """Seconds from one checkpoint to the next."""
+        if self._stated is not None:
+            return self._stated
+        return max(_CHECKPOINT_SECONDS, self._checkpoint_took / _CHECKPOINT_SHARE)
+
+    def checkpointed(self, seconds: float) -> None:
+        self._checkpoint_took = seconds
+
+    def stop(self, now: Fraction, shortest: Fraction, longest: Fraction) -> Fraction:
+        """Where the next window ends: after whole rounds, or else within this one."""
+        length, stride = max(min(self._length, longest), shortest), self._stride
+        end = Fraction((now // stride + 1) * stride)
+        if now + length < end:
+            return now + length // shortest * shortest
+        return end if now % stride else now + length // stride * stride
+
+    def trained(self, epochs: Fraction, seconds: float, tasks: int, rests: bool) -> None:
+        per_second = float(epochs) / seconds
+        long = min(_LONG_RESTING_SECONDS if rests else _LONG_SECONDS, self.interval)
+        whole = min(_WINDOW_SECONDS * per_second, float(epochs) * _WINDOW_TASKS / max(tasks, 1))
+        self._length = Fraction(min(max(whole, self._stride), long * per_second))

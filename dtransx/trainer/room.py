@@ -1,0 +1,74 @@
+"""A room: where a task lays out the blocks of two hands as one table, a meeting at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dtransx.merger.blocks import Away, Block, Resting, move_each, rows_of
+from dtransx.store.folder import Folder
+from dtransx.trainer.job import Job
+
+
+class Room:
+    """Keeps every block in memory. It copies what it was lent, since Dask may run a task again."""
+
+    def __init__(self, job: Job, blocks: dict[int, Block]) -> None:
+        self._grid, self._blocks = job.layout.grid, dict(blocks)
+
+    def _places(self, blocks: Sequence[int]) -> dict[int, slice]:
+        firsts = (at * self._grid.block_rows for at in range(len(blocks)))
+        return {b: slice(at, at + self._grid.size(b)) for b, at in zip(blocks, firsts, strict=True)}
+
+    def take(self, blocks: Sequence[int]) -> np.ndarray:
+        """The rows of some sorted blocks, to train in place until the next call."""
+        table = np.concatenate([rows_of(self._blocks[block]) for block in blocks])
+        self._blocks |= {block: table[place] for block, place in self._places(blocks).items()}
+        return table
+
+    def leave(self) -> dict[int, Block]:
+        """All the blocks, as they are now."""
+        return self._blocks
+
+
+class SmallRoom(Room):
+    """Holds two hands, in memory that it reuses. The other blocks rest in the store."""
+
+    def __init__(self, job: Job, blocks: dict[int, Block], group: int, store: Folder) -> None:
+        super().__init__(job, blocks)
+        self._store, self._threads = store, job.layout.threads[group]
+        shape = job.layout.room_rows(group), job.recipe.built.rows["entity"].size
+        self._table = np.empty(shape, np.float32)
+        self._held: dict[int, slice] = {}
+        self._written: set[int] = set()
+
+    def _put_away(self, block: int) -> None:
+        self._blocks[block] = Resting.write(self._store, block, self._table[self._held[block]])
+        self._written.add(block)
+
+    def _fetch(self, block: int) -> None:
+        found = self._blocks[block]
+        assert isinstance(found, Away)
+        found.read_into(self._table[self._held[block]])
+        if block in self._written and isinstance(found, Resting):  # nobody else knows of this file
+            self._store.remove(found.name)
+
+    def take(self, blocks: Sequence[int]) -> np.ndarray:
+        before, places = self._held, self._places(blocks)
+        move_each(self._put_away, before.keys() - places.keys(), self._threads)
+        # In this order, no block lands on one that has yet to move.
+        moves = [(before[block], places[block]) for block in blocks if block in before]
+        down = [move for move in moves if move[1].start < move[0].start]
+        up = [move for move in moves if move[1].start > move[0].start]
+        for old, new in down + up[::-1]:
+            self._table[new] = self._table[old]
+        self._held = places
+        move_each(self._fetch, places.keys() - before.keys(), self._threads)
+        return self._table[: places[blocks[-1]].stop]
+
+    def leave(self) -> dict[int, Block]:
+        move_each(self._put_away, self._held, self._threads)
+        return self._blocks
+
+
+def room_for(job: Job, group: int, blocks: dict[int, Block]) -> Room:
+    return SmallRoom(job, blocks, group, job.store) if job.store else Room(job, blocks)

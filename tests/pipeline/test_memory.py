@@ -1,0 +1,226 @@
+"""Models larger than memory: the plan, the hands that rest in the store, and long epochs."""
+
+import itertools
+import logging
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+
+import dtransx
+from dtransx import InputError
+from dtransx.cluster.capacity import Capacity
+from dtransx.cluster.crew import Crew, Setback, Worker
+from dtransx.configurator import memory
+from dtransx.configurator.layout import Layout
+from dtransx.configurator.memory import Sizes
+from dtransx.configurator.plan import resolve
+from dtransx.configurator.seating import Seating
+from dtransx.merger.blocks import Resting
+from dtransx.pipeline.check import check
+from dtransx.pipeline.request import Request
+from dtransx.store.folder import Folder
+from dtransx.store.run import RunFolder
+from dtransx.trainer.trainer import Trainer
+from tests.support import DIM, LOOPBACK, bits, tiny_config
+
+WIKIDATA = Sizes(20_000_000, 600, 68_902_801, 400, 400)
+ADAGRAD = {"optimizer": {"name": "adagrad"}}
+LAYOUTS = {
+    "one node": {"groups": [{"hands": 5, "threads": 2}]},
+    "two nodes": {"groups": [{"nodes": 2, "hands": 8, "threads": 1}]},
+    "groups": {
+        "groups": [{"nodes": 2, "hands": 5, "threads": 1}, {"nodes": 1, "threads": 1}],
+        "merge": {"warmup_epochs": 1},
+        **ADAGRAD,
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def three_workers():
+    from distributed import Client, LocalCluster
+
+    options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=3, threads_per_worker=1, **options, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def rest(monkeypatch):
+    """Call it, and blocks rest in the store, as if memory were short."""
+    return lambda: monkeypatch.setattr(Seating, "rests", True)
+
+
+def workers(*limits, threads=2):
+    return [Worker(f"w{n}", f"host{n}", threads, limit) for n, limit in enumerate(limits)]
+
+
+def planned(sizes, crew, **sections):
+    request = Request.of(tiny_config(**({"groups": 1} | sections)), ())
+    settings = resolve(request.settings, Capacity.of(crew), sizes, request.keys)
+    return Seating.fitting(Layout.of(settings, sizes.entities), sizes, False, crew)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_where_blocks_rest_changes_no_bit(train, three_workers, rest, tmp_path, name):
+    sections = LAYOUTS[name] | {"training": {"epochs": 2}}
+    wanted = train(**sections)
+    rest()
+    assert bits(train(**sections)) == bits(wanted)
+    spread = dtransx.run(tiny_config(**sections, output=tmp_path / "spread"), three_workers)
+    assert bits(spread) == bits(wanted)
+    assert spread.metrics["training"]["loss"] == wanted.metrics["training"]["loss"]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_spare_hands_still_learn(train, shared):
+    recipe = {"model": {"name": "complex", "dim": DIM}, "loss": None, "optimizer": None}
+    sections = recipe if shared else {}
+    model = train(groups=[{"hands": 5}], training={"epochs": 40}, **sections)
+    assert model.metrics["test"]["filtered"]["hits@10"] > 0.4  # by chance, 0.04
+
+
+@pytest.mark.parametrize("name", ["one node", "groups"])
+def test_a_run_stopped_inside_an_epoch_resumes_to_the_same_bits(train, monkeypatch, tmp_path, name):
+    sections = LAYOUTS[name] | {"training": {"epochs": 2, "checkpoint_seconds": 0}}
+    wanted = train(**(sections | {"training": {"epochs": 2}}))
+    publish, calls = RunFolder.publish, itertools.count()
+
+    def stop_at_the_fourth(run, manifest):
+        publish(run, manifest)
+        if manifest.last and next(calls) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("dtransx.pipeline.pace._SHORT_EPOCH", 0)
+    monkeypatch.setattr(RunFolder, "publish", stop_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        train(**sections, output=tmp_path / "run")
+    run = RunFolder.at(tmp_path / "run")
+    state = run.checkpoint(run.manifest().last).state
+    assert (state["epoch"], state["part"]) == (0, [3, 10] if name == "one node" else [3, 5])
+    resumed = train(**(sections | {"training": {"epochs": 2}}), output=tmp_path / "run")
+    assert bits(resumed) == bits(wanted)
+    assert resumed.metrics["training"]["loss"] == wanted.metrics["training"]["loss"]
+    rows = np.genfromtxt(tmp_path / "run" / "history.csv", delimiter=",", names=True)
+    assert rows["triples"].tolist() == [wanted.metrics["data"]["train"]] * 2
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_store_holds_no_more_than_the_plan_says(
+    three_workers, rest, monkeypatch, tmp_path, name
+):
+    write, held = Resting.write, []
+
+    def counting(folder, block, rows):
+        written = write(folder, block, rows)
+        held.append(len(folder.names()))
+        return written
+
+    rest()
+    monkeypatch.setattr(Resting, "write", counting)
+    sections = LAYOUTS[name] | {"training": {"epochs": 2}, "output": tmp_path / "run"}
+    dtransx.run(tiny_config(**sections), three_workers)
+    settings = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
+    blocks, groups = settings["training"]["blocks"], len(settings["groups"])
+    planned_blocks = memory.disk(Sizes(blocks, 0, 0, 1000, 0), groups, True, 0) // 1000
+    assert blocks / 2 < max(held) <= planned_blocks
+
+
+def test_a_resting_model_takes_the_memory_of_two_hands(train, rest, monkeypatch, tmp_path):
+    path, peaks, window = tmp_path / "ring.tsv", [], Trainer.train
+    path.write_text("".join(f"{n}\tr\t{n + 1}\n" for n in range(0, 200_000, 2)))
+
+    def measured(*arguments):
+        tracemalloc.start()
+        try:
+            return window(*arguments)
+        finally:
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+
+    rest()
+    monkeypatch.setattr(Trainer, "train", measured)
+    train(data={"train": path}, groups=[{"hands": 10}], training={"epochs": 1}, **ADAGRAD)
+    assert 0.2 < max(peaks) / (200_000 * 2 * DIM * 4) < 0.45
+
+
+@pytest.mark.parametrize(("harm", "said"), [(b"", "missing"), (b"\1" * 96, "damaged")])
+def test_a_harmed_resting_block_is_named(tmp_path, harm, said):
+    block = Resting.write(Folder(str(tmp_path)), 7, np.ones((2, DIM), np.float32))
+    assert (block.read() == 1).all()
+    (tmp_path / block.name).write_bytes(harm)
+    with pytest.raises(Setback, match=f"{block.name} is {said}"):
+        block.read()
+
+
+def test_the_plan_takes_the_fewest_hands_that_fit():
+    ample, tight, tighter = (planned(WIKIDATA, workers(gb * 10**9)) for gb in (64, 5, 2))
+    assert (ample.layout.hands, ample.rests) == ((2,), False)
+    assert (tight.layout.hands, tight.rests, tight.shortfall()) == ((5,), True, None)
+    assert tighter.layout.hands > (10,)
+    assert tighter.layout.grid.count >= 4 * tighter.layout.hands[0]
+    assert replace(tight, layout=replace(tight.layout, hands=(4,))).shortfall()
+
+
+def test_a_model_larger_than_all_the_workers_is_planned_for():
+    seating = planned(WIKIDATA, workers(*[10**9] * 3))
+    assert (seating.layout.pib.nodes, seating.layout.hands[0] % 6) == ((3,), 0)
+    assert (seating.shortfall(), len(seating.busy)) == (None, 3)
+
+
+def test_a_worker_that_is_too_small_is_left_out():
+    seating = planned(WIKIDATA, crew := workers(8 * 10**9, 2 * 10**8))
+    assert [worker.address for worker in seating.busy] == ["w0"]
+    (warning,) = seating.warnings(crew)
+    assert warning.startswith("1 of the 2 workers will not train; a node needs a memory limit")
+
+
+def test_relation_copies_count():
+    transr = replace(
+        WIKIDATA, entities=10_000, triples=10**6, relations=15_000, relation_row=40_400
+    )
+    assert "needs a memory limit of" in planned(transr, workers(2 * 10**9)).shortfall()
+
+
+def test_what_cannot_fit_is_refused_before_training(train, monkeypatch, tmp_path):
+    found = Crew.workers
+    with monkeypatch.context() as patch:
+        patch.setattr(Crew, "workers", lambda crew: [replace(found(crew)[0], memory=10**8)])
+        with pytest.raises(InputError, match=r"limit of 3\d\d.*has 95.*cluster.memory_limit"):
+            train(output=tmp_path / "run")
+    monkeypatch.setattr(Folder, "free_bytes", lambda _: 20_000)
+    with pytest.raises(InputError, match=r"needs .* kiB more in .* has 19.53 kiB free"):
+        train(output=tmp_path / "run")
+    assert RunFolder.at(tmp_path / "run").manifest() is None
+
+
+def test_hands_are_recorded_and_kept(train, tmp_path):
+    wanted = bits(train(groups=[{"hands": 4}]))
+    train(groups=[{"hands": 4}], training={"epochs": 1}, output=tmp_path / "run")
+    assert bits(train(groups=1, output=tmp_path / "run")) == wanted
+    with pytest.raises(InputError, match=r"groups.0.hands is 6, but"):
+        train(groups=[{"hands": 6}], output=tmp_path / "run")
+    with pytest.raises(InputError, match=r"groups.0.hands: should be at least 6"):
+        train(groups=[{"nodes": 3, "hands": 4}])
+
+
+def test_check_predicts_and_warns():
+    def said(**sections):
+        return "\n".join(check(tiny_config(**sections)))
+
+    plain = said(cluster={"memory_limit": "1GiB"}, **ADAGRAD)
+    assert "27.00 kiB of entities in each group, and 768 B of relations in each node" in plain
+    assert "and has 1.00 GiB\ndisk: up to 7" in plain
+    assert "scheduling" not in plain
+    assert "will not train" not in plain
+    assert "2 of the 3 workers will not train" in said(cluster={"workers": 3})
+    crowded = said(groups=[{"nodes": 8}], cluster={"workers": 8})
+    assert "warning: scheduling will cost more than training" in crowded
+    with pytest.raises(InputError, match="does not fit"):
+        said(cluster={"memory_limit": "100MB"})
