@@ -21,12 +21,16 @@ def task_room(workers: Sequence[Worker]) -> int:
     return int(max(min([*rooms, _MOST_ROOM]), LEAST_ROOM))
 
 
+def give_back() -> None:
+    """Allocators keep what a task frees, by thread, and training will need all of it."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
+
+
 @contextmanager
 def giving_back() -> Iterator[None]:
-    """Allocators keep what a task frees, by thread, and training will need all of it."""
     try:
         yield
     finally:
-        pa.default_memory_pool().release_unused()
-        if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
-            library.malloc_trim(0)
+        give_back()

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dtransx.cluster.room import IDLE_BYTES
 from dtransx.configurator.layout import Layout
 
-_IDLE_WORKER = 300_000_000  # bytes: Python, the libraries and compiled code
+_COMPILED_BYTES = 50 << 20
 # Dask starts spilling results at 70% of a worker's limit, and ends the worker at 95%.
 _SHARE_WITH_REPLICAS, _SHARE_WITH_ROOMS = 0.7, 0.88
 _BYTES_PER_TRIPLE = 56  # of a bucket: the triples, the set of them, and their order
 _BYTES_PER_ROW = 16  # of a room: its factor on the rate, and its hand
-_SKEW = 1.25  # a bucket with hubs, over an average one
+_HUB = 0.1  # the share of the triples that one entity may have
 _SHARE_BYTES_PER_TRIPLE = 12
 
 
@@ -43,7 +44,7 @@ def _task(sizes: Sizes, layout: Layout, group: int, rests: bool) -> float:
     hands, threads, rows = layout.hands[group], layout.threads[group], layout.room_rows(group)
     bucket = sizes.triples * layout.powers[group] / sum(layout.powers)
     if hands > 2:
-        bucket *= _SKEW * 2 / (hands * (hands - 1))
+        bucket *= (2 / hands + _HUB) / (hands - 1)
     copies = 3 + 2 * threads * (threads > 1)  # of the relations
     moving = 2 * movers(threads) * layout.grid.block_rows
     tables = (moving + rows * rests) * sizes.entity_row + copies * sizes.relation_table
@@ -64,7 +65,7 @@ def least_limit(
         copies = (2 if layout.hands[group] == 2 else 3) + (groups > 1)
         held += copies * here / total + (groups > 1) * here / sum(layout.pib.nodes)
     merging = (max(layout.pib.nodes) + groups + sum(map(bool, nodes))) * sizes.relation_table
-    need = _IDLE_WORKER + sum(sorted(tasks)[-threads:]) + merging
+    need = IDLE_BYTES + _COMPILED_BYTES + sum(sorted(tasks)[-threads:]) + merging
     if rests:
         return round(need / _SHARE_WITH_ROOMS)
     return round((need + held * sizes.entity_table) / _SHARE_WITH_REPLICAS)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtransx.cluster.room import give_back
 from dtransx.layout import Grid
 from dtransx.merger.replica import Parcel, Tally, open_loan
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
@@ -38,6 +39,8 @@ def _room(job: Job, group: int, sources: dict[int, int], lent: Sequence[Parcel])
     with _left:
         _rooms[str(job.graph)] += 1
     try:
+        if job.store:
+            give_back()  # the room may take all that there is
         yield room_for(job, group, open_loan(sources, lent))
     finally:
         with _left:

@@ -192,7 +192,7 @@ def test_what_cannot_fit_is_refused_before_training(train, monkeypatch, tmp_path
     found = Crew.workers
     with monkeypatch.context() as patch:
         patch.setattr(Crew, "workers", lambda crew: [replace(found(crew)[0], memory=10**8)])
-        with pytest.raises(InputError, match=r"limit of 3\d\d.*has 95.*cluster.memory_limit"):
+        with pytest.raises(InputError, match=r"limit of \d{3}\..*has 95.*cluster.memory_limit"):
             train(output=tmp_path / "run")
     monkeypatch.setattr(Folder, "free_bytes", lambda _: 20_000)
     with pytest.raises(InputError, match=r"needs .* kiB more in .* has 19.53 kiB free"):
