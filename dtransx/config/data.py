@@ -51,9 +51,10 @@ def is_s3(path: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """A URL loses its password and query, which may be secret. An object's name has neither."""
-    is_plain = is_s3(path) or not is_url(path)
-    return path if is_plain else re.sub(r"(?<=://)[^/@]*@|\?.*", "", path)
+    """A URL loses its password and query, which may be secret. In S3, a ? is a pattern's."""
+    if is_s3(path):
+        return re.sub(r"(?<=^s3://)[^/]*:.*@", "", path)
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", path) if is_url(path) else path
 
 
 def s3_url(url: str) -> str:

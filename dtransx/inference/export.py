@@ -1,8 +1,6 @@
 """A run's vectors with their labels, and a manifest for a vector database."""
 
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,59 +11,14 @@ import pyarrow as pa
 from dtransx.errors import InputError
 from dtransx.inference.formats import FORMATS, Format
 from dtransx.inference.opened import Opened
-from dtransx.inference.output import local
+from dtransx.inference.output import place
+from dtransx.inference.replacing import MANIFEST, MARK, replacing
 from dtransx.inference.similar import nearness
 from dtransx.store.folder import Folder
 from dtransx.store.tables import StoredTable
 from dtransx.trainer.lineage import KINDS, Lineage, labels_of
 
-MANIFEST, _MARK = "manifest.json", "dtransx_export"
 _MOST_ROWS, _MOST_BYTES = 1 << 16, 16 << 20  # in one stretch
-
-
-def _earlier(path: Path) -> tuple[set[str], str | None]:
-    """The files of an export that is in the folder, and its checkpoint if it is a whole one."""
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        if _MARK in (manifest := Folder(str(path)).read_json(MANIFEST)):
-            tables, gone = manifest["tables"].values(), manifest["gone"].values()
-            names = {MANIFEST, *(name for entry in (*tables, *gone) for name in entry["files"])}
-            whole = None if manifest["changed_only"] else manifest["checkpoint"]
-            return {name for name in names if (path / name).is_file()}, whole
-    return set(), None
-
-
-@contextmanager
-def _replacing(path: Path, base: str | None) -> Iterator[Folder]:
-    """A folder whose files replace an earlier export's in ``path``, once they are all written.
-
-    ``base`` is the checkpoint that the new files hold the changes to.
-    """
-    folder, (earlier, whole) = Folder(str(path)), _earlier(path)
-    try:
-        names = {name for name in folder.names() if not name.startswith(".")}
-    except OSError as error:
-        raise InputError(f"--output: cannot read {path}: {error.strerror}") from None
-    if path.is_file() or names - earlier:
-        raise InputError(f"--output: {path} holds other things than an export; choose a new folder")
-    if base and base == whole:
-        raise InputError(
-            f"--output: {path} holds the export that these changes apply to, and would be left "
-            "with only the changes; choose a new folder, or leave out --changed"
-        )
-    draft = folder / f".{uuid.uuid4().hex[:8]}.partial"
-    try:
-        Path(draft.path).mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"--output: cannot write to {path}: {error.strerror}") from None
-    try:
-        yield draft
-        # The manifest goes first and comes last, so it never describes a mix of two exports.
-        for name in sorted(names, key=lambda name: name != MANIFEST):
-            folder.remove(name)
-        for name in sorted(draft.names(), key=lambda name: name == MANIFEST):
-            Path(draft.path, name).replace(path / name)
-    finally:
-        draft.remove()
 
 
 class _Export:
@@ -113,14 +66,14 @@ class _Export:
                 yield plural, {"rows": self.lineage.summary[plural]["gone"], "files": [name]}
 
 
-def export(opened: Opened, path: Path, form: str, changed_only: bool) -> dict[str, Any]:
+def export(opened: Opened, path: str | Path, form: str, changed_only: bool) -> dict[str, Any]:
     """Write the folder, and return its manifest."""
     writer = _Export(opened, FORMATS[form], changed_only)
     if changed_only and not writer.lineage:
         raise InputError("--changed: this run has no training.start_from to be compared with")
     model = opened.manifest.settings["model"]
     manifest: dict[str, Any] = {
-        _MARK: 1,
+        MARK: 1,
         "run": str(opened.run.folder),
         "checkpoint": opened.checkpoint.name,
         "model": model,
@@ -132,7 +85,7 @@ def export(opened: Opened, path: Path, form: str, changed_only: bool) -> dict[st
         "origin": None,
     }
     base = writer.lineage.summary["checkpoint"] if changed_only and writer.lineage else None
-    with _replacing(local(path), base) as folder:
+    with replacing(Folder(place(path)), base) as folder:
         manifest |= {"tables": dict(writer.tables(folder)), "gone": dict(writer.gone(folder))}
         if writer.lineage:
             origin = {key: writer.lineage.summary[key] for key in ("run", "checkpoint")}

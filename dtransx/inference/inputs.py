@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dtransx.config.data import Data, Reading
+from dtransx.config.data import Data, Reading, is_s3
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
 from dtransx.inference.lookup import OPEN, UNKNOWN, unknown, vocabularies
@@ -60,6 +60,11 @@ class TripleFile:
                     f"{flag}: {path} is a pipe or a device, and input is opened more than once; "
                     "save it to a file"
                 )
+        if is_s3(path):  # or each way of reading it would wait for a store that is out of reach
+            try:
+                list_sources(self._data(_Way({})), sole="test")
+            except InputError as error:
+                raise InputError(f"{flag}: {str(error).partition(': ')[2]}") from None
         stored = opened.manifest.settings["data"]
         like_the_run = {key: stored[key] for key in (*Reading.model_fields, "literals")}
         by_name = {"columns": dict(zip(COLUMNS, COLUMNS, strict=True))}

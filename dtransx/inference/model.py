@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from dtransx.errors import InputError
 from dtransx.inference.lookup import ids_of, vocabularies
 from dtransx.inference.opened import Opened
+from dtransx.store.faults import intact
 from dtransx.store.graph import COLUMNS
 from dtransx.store.labels import Labels
 from dtransx.store.run import METRICS
@@ -63,7 +65,9 @@ class TrainedModel:
     def metrics(self) -> dict[str, Any] | None:
         """What ``metrics.json`` holds, or ``None`` for a run that has not finished."""
         folder = self._opened.run.folder
-        return folder.read_json(METRICS) if folder.exists(METRICS) else None
+        with intact(folder / METRICS), suppress(FileNotFoundError):
+            return folder.read_json(METRICS)
+        return None
 
     def score(self, triples: Iterable[Sequence[str]]) -> np.ndarray:
         """The scores of (head, relation, tail) labels; higher is more plausible."""

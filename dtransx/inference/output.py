@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dtransx.config.data import is_url
+from dtransx.config.stated import run_path
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.store.labels import TEXT
@@ -89,14 +91,27 @@ def local(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
-def save(tables: Iterable[pa.Table], path: Path, inputs: Iterable[str] = ()) -> None:
+def place(path: str | Path) -> str:
+    """What ``--output`` names: an absolute path, or an s3:// URL."""
+    return run_path(path, Path(), "--output") if is_url(path := str(path)) else str(local(path))
+
+
+def _identity(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(local(path))
+
+
+def save(tables: Iterable[pa.Table], path: str | Path, inputs: Iterable[str] = ()) -> None:
     """In the format of the file's name. After an error, the file is as it was."""
-    if (write := _WRITERS.get(path.suffix.lower())) is None:
+    target = place(path)
+    parent, name = os.path.split(target)
+    if (write := _WRITERS.get(Path(name).suffix.lower())) is None:
         raise InputError(f"--output: {path} should end in one of {', '.join(_WRITERS)}")
-    if os.path.realpath(local(path)) in (os.path.realpath(local(name)) for name in inputs):
+    if parent == "s3:":
+        raise InputError(f"--output: {path} is a bucket, and should be a file in one")
+    if _identity(target) in map(_identity, inputs):
         raise InputError(f"--output: {path} is also the input; choose another file")
     try:
-        with Folder(str(local(path).parent)).create(path.name) as file:
+        with Folder(parent).create(name) as file:
             write(tables, file)
     except OSError as error:
         if error.errno not in _BAD_PLACE:  # such as a full disk

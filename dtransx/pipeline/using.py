@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +11,7 @@ from typer import Option
 
 from dtransx.errors import InputError
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
 Reading = Annotated[
     list[str] | None,
     typer.Argument(
@@ -87,7 +86,7 @@ def predict(
         bool, Option("--skip-unknown", help="Go on past a file's rows that have an unknown label.")
     ] = False,
     output: Annotated[
-        Path | None, _file("--output", "Write a .csv, .tsv or .parquet file, and print nothing.")
+        str | None, _file("--output", "Write a .csv, .tsv or .parquet file, and print nothing.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -175,7 +174,7 @@ def evaluate(
 def export(
     run: Run,
     output: Annotated[
-        Path | None, Option("--output", metavar="FOLDER", help="By default, export in the run.")
+        str | None, Option("--output", metavar="FOLDER", help="By default, export in the run.")
     ] = None,
     form: Annotated[Format, Option("--format", help="Of the files.")] = Format.parquet,
     changed: Annotated[
@@ -187,5 +186,6 @@ def export(
     from dtransx.inference.export import export as write
     from dtransx.inference.opened import Opened
 
-    manifest = write(Opened(run, trust_code), output or run / "export", form.value, changed)
+    opened = Opened(run, trust_code)
+    manifest = write(opened, output or str(opened.run.folder / "export"), form.value, changed)
     print(json.dumps(manifest, indent=2))

@@ -94,6 +94,10 @@ def write(path: str, content: bytes | memoryview) -> None:
         file.write(content)
 
 
+def move_in(path: str, source: str) -> None:
+    Path(source).replace(path)
+
+
 def sync(path: str) -> None:
     with room(path):
         for entry in (*Path(path).rglob("*"), Path(path), Path(path).parent):

@@ -100,6 +100,10 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, as_json(value))
 
+    def move_in(self, name: str, source: "Folder") -> None:
+        """Take a file from a local folder, which for a local one is on the same disk."""
+        self._storage.move_in(self._at(name), source._at(name))
+
     def sync(self, name: str = "") -> None:
         """Make a file, or a folder with all that is in it, survive a power cut."""
         self._storage.sync(self._at(name))

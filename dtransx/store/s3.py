@@ -9,18 +9,18 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
-from dtransx.store.disk import Writer, room
+from dtransx.store import disk
 from dtransx.store.faults import StorageError
 from dtransx.store.ranged import FIRST_BYTES, RangedFile
 from dtransx.store.s3_requests import ConflictError, Connection, connection
 
 _NEAR_BYTES, _JOINED_BYTES = 1 << 18, 8 << 20  # a gap that costs less than a request does
-_SPOOLED_BYTES = 16 << 20
+_SPOOLED_BYTES, _PART_BYTES, _WHOLE_BYTES = 16 << 20, 64 << 20, 1 << 30
 _MOST_DELETES = 1000
 
 
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
-    fileno = Writer.fileno  # type: ignore[assignment]
+    fileno = disk.Writer.fileno  # type: ignore[assignment]
 
 
 def _range(start: int, stop: int) -> dict[str, str]:
@@ -144,11 +144,32 @@ def read_ranges(url: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
     return found
 
 
-def _put(url: str, file: IO[bytes]) -> None:
+def _upload_in_parts(url: str, file: IO[bytes]) -> None:
+    def request(method: str, **more: Any) -> Any:
+        return connection(url).request("write", method, url, **more)
+
+    number, parts = request("create_multipart_upload")["UploadId"], []
+    try:
+        for part, body in enumerate(iter(partial(file.read, _PART_BYTES), b""), 1):
+            sent = request(
+                "upload_part", UploadId=number, PartNumber=part, Body=body, ContentLength=len(body)
+            )
+            parts.append({"PartNumber": part, "ETag": sent["ETag"]})
+        request("complete_multipart_upload", UploadId=number, MultipartUpload={"Parts": parts})
+    except BaseException:
+        with suppress(OSError):
+            request("abort_multipart_upload", UploadId=number)
+        raise
+
+
+def upload(url: str, file: IO[bytes]) -> None:
+    """In one request if it can be, so that a writer that is killed leaves nothing to pay for."""
     store, size = connection(url), file.seek(0, io.SEEK_END)
+    file.seek(0)
     if size <= _SPOOLED_BYTES:
-        file.seek(0)
         return write(url, file.read())
+    if size > _WHOLE_BYTES:
+        return _upload_in_parts(url, file)
 
     async def put() -> None:
         file.seek(0)
@@ -164,13 +185,18 @@ def write(url: str, content: bytes | memoryview, **more: str) -> None:
 
 @contextmanager
 def create(url: str, durable: bool) -> Iterator[IO[bytes]]:
-    """One request, so that a writer that is killed leaves no unfinished upload to pay for."""
     with (
-        room(f"a temporary copy of {url} in {tempfile.gettempdir()}"),
+        disk.room(f"a temporary copy of {url} in {tempfile.gettempdir()}"),
         _Spool(_SPOOLED_BYTES) as spool,
     ):
         yield spool
-        _put(url, spool)
+        upload(url, spool)
+
+
+def move_in(url: str, source: str) -> None:
+    with disk.open_file(source) as file:
+        upload(url, file)
+    disk.remove(source)
 
 
 def versioned(url: str) -> tuple[bytes, str]:
