@@ -144,9 +144,13 @@ class Claim:
         Whoever takes over removes partial files, and gives the manifest a new version.
         """
         if self._folder.is_local:
-            with self._folder.create(name) as file:
-                file.write(content)
+            try:
+                with self._folder.create(name) as file:
+                    file.write(content)
+                    self.confirm()
+            except FileNotFoundError:
                 self.confirm()
+                raise
             return
         self._swap(name, lambda where: (content, (s3.status(where) or (0, None))[1]))
 

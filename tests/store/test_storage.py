@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+import zarr
 
+from dtransx.layout import Column, Grid
 from dtransx.store import s3
+from dtransx.store.checkpoint import CheckpointWriter, Sheet
+from dtransx.store.folder import Folder
 
 CONTENT = np.random.default_rng(0).bytes(1_500_000)
 
@@ -59,3 +63,76 @@ def test_parts_of_a_file(folder):
             folder.read_into("a", out, start)
         with pytest.raises(EOFError):
             folder.read_ranges("a", [(start, start + 2)])
+
+
+def test_near_ranges_share_a_request(bucket, requests):
+    Folder(bucket).write("a", CONTENT)
+    near = [(start, start + 5) for start in range(0, 100_000, 1000)]
+    Folder(bucket).read_ranges("a", [*near, (1_000_000, 1_000_005)])
+    assert [method for method, *_ in requests] == ["put_object", "get_object", "get_object"]
+
+
+def test_a_file_too_large_for_one_request(bucket, monkeypatch):
+    for name in ("_SPOOLED_BYTES", "_PART_BYTES", "_WHOLE_BYTES"):
+        monkeypatch.setattr(s3, name, 5 << 20)
+    with Folder(bucket).create("a") as file:
+        file.write(CONTENT * 4)
+    assert Folder(bucket).read("a") == CONTENT * 4
+
+
+def test_a_long_listing_is_whole(bucket):
+    for name in "abcde":
+        Folder(bucket).write(name, b"")
+    assert list(s3.listing(f"{bucket}/", deep=True, most=2)) == [f"{bucket}/{n}" for n in "abcde"]
+
+
+GRID = Grid(10, 4)
+COLUMNS = (Column("vectors", (3,), 0), Column("matrices", (2, 2), 3))
+ROWS = np.arange(70, dtype=np.float32).reshape(10, 7) * (np.arange(10) >= 4)[:, None]
+
+
+def checkpoint_in(folder):
+    writer = CheckpointWriter(folder, {"entity": Sheet(GRID, COLUMNS, frozenset({"vectors"}))})
+    writer.begin()
+    digests = {}
+    for block in range(GRID.count):
+        digests |= writer.write("entity", block, ROWS[GRID.span(block)])
+    return writer.finish(digests, {})
+
+
+def test_zarr_itself_opens_a_checkpoint(folder):
+    checkpoint_in(folder)
+    group = zarr.open_group(folder.path, mode="r")
+    assert np.array_equal(group["vectors"], ROWS[:, :3])
+    assert np.array_equal(group["matrices"], ROWS[:, 3:].reshape(10, 2, 2))
+    assert group["vectors"].nchunks_initialized == 3
+
+
+def test_blocks_are_read_into_the_callers_array(folder):
+    checkpoint = checkpoint_in(folder)
+    for columns, width in ((COLUMNS, 7), (COLUMNS[:1], 3)):
+        out = np.full((4, width), -1, np.float32)
+        assert np.shares_memory(checkpoint.read(columns, 2, out), out)
+        assert np.array_equal(out, [*ROWS[8:, :width], *[[-1] * width] * 2])
+    with pytest.raises(ValueError, match="does not fit"):
+        checkpoint.table("vectors").block(0, np.empty((4, 3)))
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 9, 99])
+def test_stretches_cover_just_the_rows_asked_for(tmp_path, size):
+    table = checkpoint_in(Folder(str(tmp_path))).table("vectors")
+    for rows in (range(10), range(3, 9), range(5, 6), range(4, 8), range(5, 5)):
+        found = list(table.stretches(size, rows))
+        assert [n for first, some in found for n in range(first, first + len(some))] == list(rows)
+        for first, some in found:
+            assert len(some) <= size
+            assert np.array_equal(some, ROWS[first : first + len(some), :3])
+
+
+def test_a_chunk_costs_one_request_to_write_and_one_to_read(bucket, requests):
+    table = checkpoint_in(Folder(bucket)).table("vectors")
+    # Six chunks, Zarr's three files and the index, which is then read
+    assert [method for method, *_ in requests] == ["put_object"] * 10 + ["get_object"]
+    requests.clear()
+    assert np.array_equal(table[[9, 4, 5]], ROWS[[9, 4, 5], :3])
+    assert [url for _, url, _ in requests] == [f"{bucket}/vectors/c.{n}.0" for n in (1, 2)]

@@ -1,0 +1,162 @@
+"""Full disks, damaged files, what killed attempts leave, and reading the input only once."""
+
+import errno
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dtransx
+from dtransx import InputError, RunError
+from dtransx.store import disk
+from dtransx.store.run import RunFolder
+from dtransx.triples import inputs
+from tests.support import ARCHIPELAGO, bits, snapshot
+
+TRAINING = {"epochs": 2, "checkpoint_seconds": 1e-6}
+FULL = "no space is left to write {}.*run the same command again"
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return {}
+
+
+@pytest.fixture
+def wanted(unbroken, train):
+    if not unbroken:
+        unbroken.update(bits(train(training=TRAINING)))
+    return unbroken
+
+
+def fill_at(patch, pattern):
+    """From the first file that matches, no file can be written."""
+    write, full = disk.Writer.write, []
+
+    def writing(self, content):
+        if full or re.search(pattern, str(self.name)):
+            full.append(True)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(self, content)
+
+    patch.setattr(disk.Writer, "write", writing)
+
+
+@pytest.mark.parametrize(
+    "at",
+    [
+        r"graph/\w+/scratch/",
+        r"\.relation_counts",
+        r"run/scratch/.*\.npy",
+        r"epoch-2-\w+/entities/\.c\.1",
+        r"\.metrics",
+    ],
+)
+def test_a_full_disk_at_any_stage_loses_nothing(train, wanted, tmp_path, monkeypatch, at):
+    output = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(RunError, match=FULL.format(output)):
+        fill_at(patch, at)
+        train(output=output, training=TRAINING)
+    assert not list(output.rglob("*.partial"))
+    assert bits(train(output=output, training=TRAINING)) == wanted
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (place := tmp_path / "small").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", place]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("cannot mount a tmpfs")
+    yield place
+    subprocess.run(["umount", "--lazy", place], check=True)
+
+
+def test_a_real_disk_that_fills_and_a_killed_attempt_that_filled_it(train, wanted, small_disk):
+    def fill(path, leaving=0):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bytes(shutil.disk_usage(small_disk).free - leaving))
+
+    output, ballast = small_disk / "run", small_disk / "ballast"
+    first = bits(train(output=output, training={"epochs": 1}))
+    for leaving in (0, 70 << 10):
+        fill(ballast, leaving)
+        with pytest.raises(RunError, match=FULL.format(output)):
+            train(output=output, training=TRAINING)
+        assert bits(dtransx.load(output)) == first
+        ballast.unlink()
+    graph = next(output.glob("graph/*"))
+    stale = [
+        output / ".manifest.json.0123abcd.partial",
+        output / "scratch/0123456789ab/0.triples",
+        graph / "scratch/late",
+        graph / "train/.00000-000.parquet.0123abcd.partial",
+    ]
+    for path in stale:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"stale")
+    fill(output / "checkpoints/epoch-2-0123456789ab/entities/c.0.0")
+    assert bits(train(output=output, training=TRAINING)) == wanted
+    assert not [path for path in stale if path.exists()]
+
+
+def test_every_harmed_file_is_named(train, folder):
+    def use():
+        model = dtransx.load(folder.path)
+        graph = model._opened.graph
+        return list(model.entities), graph.read("train", 0), graph.relation_counts, bits(model)
+
+    train(output=folder.path)
+    manifest = RunFolder(folder).manifest()
+    files = ("graph.json", "relation_counts.npy", "train/00000-000.parquet")
+    names = [f"{manifest.graph}/{name}" for name in files]
+    names += [f"{manifest.graph}/entities/{name}" for name in ("index.json", "00000.parquet")]
+    for name in [*names, f"{manifest.last}/entities/c.1.0"]:
+        content = folder.read(name)
+        flipped = np.frombuffer(content, np.uint8).copy()
+        flipped[len(content) // 2] ^= 0x80
+        for harmed in (None, content[:-9], flipped.tobytes()):
+            folder.remove(name) if harmed is None else folder.write(name, harmed)
+            problem = "missing" if harmed is None else "damaged"
+            with pytest.raises(InputError, match=re.escape(f"{folder / name} is {problem}")):
+                use()
+        folder.write(name, content)
+
+
+def test_a_disk_that_fails_is_not_called_damage(train, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    model = train()
+    monkeypatch.setattr(disk, "read_into", fail)
+    with pytest.raises(RunError, match=r"cannot read .*c\.0\.0"):
+        model.entity_vectors[0]
+
+
+def test_what_was_read_outlives_an_attempt_and_the_old_run_outlives_that(
+    train, wanted, tmp_path, monkeypatch
+):
+    def die_before_the_first_checkpoint(**sections):
+        with monkeypatch.context() as patch, pytest.raises(RunError, match="no space"):
+            fill_at(patch, "checkpoints/")
+            train(**(job | sections))
+
+    output, file = tmp_path / "run", Path(shutil.copy(ARCHIPELAGO["train"], tmp_path))
+    train(output=output, training={"epochs": 1, "seed": 5})
+    old, data = snapshot(output), ARCHIPELAGO | {"train": file}
+    job = {"output": output, "training": TRAINING, "data": data, "overwrite": True}
+    whole = file.read_bytes()
+    file.write_bytes(whole + b"a\tr\tb\n")
+    die_before_the_first_checkpoint()
+    file.write_bytes(whole)
+    die_before_the_first_checkpoint()
+    assert snapshot(output).items() >= old.items()
+    assert len(list(output.glob("graph/*"))) == 2
+
+    monkeypatch.setattr("dtransx.pipeline.request.prepare", pytest.fail)
+    monkeypatch.setattr(inputs, "_file_digest", pytest.fail)
+    assert bits(train(**job)) == wanted
+    assert len(list(output.glob("graph/*"))) == 1
