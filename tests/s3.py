@@ -80,7 +80,9 @@ def serve(folder, host="127.0.0.1"):
     }
     arguments = ["weed", "-logdir=.", "server", *(f"-{k}={v}" for k, v in options.items())]
     with (folder / "weed.log").open("wb") as log:
-        server = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
+        # It would make seven volumes for the first object, and wait 15 seconds for the second
+        settings = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        server = subprocess.Popen(arguments, cwd=folder, env=settings, stdout=log, stderr=log)
     try:
         variables, deadline = environment(f"http://{host}:{ports['s3.port']}"), time.time() + 90
         while True:

@@ -9,7 +9,7 @@ from dtransx.errors import InputError, RunError
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-class StorageError(RunError, OSError):
+class StorageError(OSError, RunError):  # in the other order, Dask cannot bring it from a worker
     """Storage that is full, cannot be reached or refuses. It says nothing against the files."""
 
 

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -33,7 +33,8 @@ def cut_off(folder, monkeypatch):
             stack.enter_context(run.claim())
         run.publish(checkpointed(run))
         yield run, checkpointed(run), stack
-        stack.pop_all()
+        with suppress(RunError):
+            stack.close()
 
 
 def checkpointed(run):

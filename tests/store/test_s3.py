@@ -53,8 +53,8 @@ def test_every_format_and_pattern_reads_as_on_a_disk(bucket, tmp_path):
         for n, form in enumerate(("tsv", "csv.gz", "jsonl", "parquet", "xlsx", "nt"))
     }
     files |= {"in/_SUCCESS": b"", "in/deep/more.tsv": b"a\tr\tb\n", "in-not/a.tsv": b"c\tr\td\n"}
-    files |= {"ke/train2id.txt": b"1\n0 1 0\n", "ke/entity2id.txt": b"2\na\t0\nb\t1\n"}
-    files |= {"ke/relation2id.txt": b"1\nr\t0\n"}
+    files |= {"ke/entity2id.txt": b"2\na\t0\nb\t1\n", "ke/relation2id.txt": b"1\nr\t0\n"}
+    files |= {f"ke/{split}2id.txt": b"1\n0 1 0\n" for split in ("train", "test")}
     for place, (name, content) in itertools.product((bucket, str(tmp_path)), files.items()):
         Folder(place).write(name, content)
     asked = {"in": 61, "in/": 61, "in/*.tsv": 10, "in/**/*.tsv": 11, "i?/*/m*": 1, "ke": 1}

@@ -87,8 +87,9 @@ def test_a_long_listing_is_whole(bucket):
 
 
 GRID = Grid(10, 4)
-COLUMNS = (Column("vectors", (3,), 0), Column("matrices", (2, 2), 3))
-ROWS = np.arange(70, dtype=np.float32).reshape(10, 7) * (np.arange(10) >= 4)[:, None]
+COLUMNS = (Column("vectors", 0, (3,)), Column("matrices", 3, (2, 2)))
+ROWS = np.arange(70, dtype=np.float32).reshape(10, 7)
+ROWS[:4] = 0  # a chunk that Zarr would leave out
 
 
 def checkpoint_in(folder):
