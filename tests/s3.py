@@ -10,7 +10,8 @@ import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -80,9 +81,7 @@ def serve(folder, host="127.0.0.1"):
     }
     arguments = ["weed", "-logdir=.", "server", *(f"-{k}={v}" for k, v in options.items())]
     with (folder / "weed.log").open("wb") as log:
-        # It would make seven volumes for the first object, and wait 15 seconds for the second
-        settings = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        server = subprocess.Popen(arguments, cwd=folder, env=settings, stdout=log, stderr=log)
+        server = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
     try:
         variables, deadline = environment(f"http://{host}:{ports['s3.port']}"), time.time() + 90
         while True:
@@ -92,6 +91,10 @@ def serve(folder, host="127.0.0.1"):
                 raise RuntimeError((folder / "weed.log").read_text()[-2000:])
             time.sleep(0.1)
         admin(variables).call_s3("create_bucket", Bucket="runs")
+        # Or the first object would wait 15 seconds for the master to make a volume
+        with closing(HTTPConnection("127.0.0.1", ports["master.port"])) as master:
+            master.request("GET", "/vol/grow?collection=runs&count=1")
+            master.getresponse().read()
         yield variables
     finally:
         server.kill()

@@ -26,17 +26,19 @@ class Listed:
 
 
 class Seen:
-    """The entities that some triples have on each side of some relations."""
+    """The entities of a span that some triples have on each side of some relations."""
 
     by_role = True
 
-    def __init__(self, parts: Iterable[np.ndarray], relations: np.ndarray) -> None:
+    def __init__(self, parts: Iterable[np.ndarray], relations: np.ndarray, span: range) -> None:
         found = [np.empty(0, np.int64)]
         for triples in parts:
             near = triples[np.isin(triples[:, 1], relations)]
             roles = 2 * near[:, 1].astype(np.int64)
             for side, column in ((TAIL, 2), (HEAD, 0)):
-                found.append(np.unique(((roles + side) << 32) | near[:, column]))
+                ids = near[:, column]
+                inside = (ids >= span.start) & (ids < span.stop)
+                found.append(np.unique((((roles + side) << 32) | ids)[inside]))
         pairs = np.unique(np.concatenate(found))
         self._roles, self._ids = pairs >> 32, pairs & 0xFFFFFFFF
 

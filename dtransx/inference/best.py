@@ -4,13 +4,14 @@ Fast estimates only draw up a shortlist. Exact scores decide, and then ids, so a
 depend on the other queries in its batch.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from dtransx.evaluation.embedding import Embedding, finite
 from dtransx.evaluation.known import Answers
-from dtransx.evaluation.limits import Limit
+from dtransx.inference.spans import Span
 from dtransx.lanes.cache import kernel
 from dtransx.routines.scoring import lengths
 
@@ -101,24 +102,20 @@ def _shortlist(
 
 
 def best_entities(
-    embedding: Embedding,
-    given: np.ndarray,
-    asked: np.ndarray,
-    k: int,
-    known: Answers,
-    limit: Limit | None,
+    embedding: Embedding, given: np.ndarray, asked: np.ndarray, k: int, spans: Iterable[Span]
 ) -> Best:
-    """``asked`` has sorted (relation, side) rows. ``known`` answers are left out."""
+    """``asked`` has sorted (relation, side) rows. The spans' known answers are left out."""
     scorer, best, heap = embedding.scorer, Best.empty(len(given), k), np.empty(k, np.float32)
     queries = finite(scorer.queries(embedding.entities[given], embedding.relations, asked))
-    for run, ids, points in embedding.candidates(asked, limit):
-        sizes = lengths(points)
-        pairs = np.empty((min(run.stop - run.start, _TILE_QUERIES) * len(ids), 2), np.int32)
-        for start in range(run.start, run.stop, _TILE_QUERIES):
-            some = slice(start, min(start + _TILE_QUERIES, run.stop))
-            estimates = scorer.estimate(queries[some], points, sizes)
-            floors = scorer.comparable(best.scores[some, -1].copy())
-            listed = pairs[: _shortlist(*estimates, floors, ids, known.of(some), heap, pairs)]
-            scores = finite(scorer.exact(queries[some], points, listed))
-            best.add(start + listed[:, 0], ids[listed[:, 1]], scores)
+    for entities, known, limit in spans:
+        for run, ids, points in embedding.candidates(asked, limit, entities):
+            sizes = lengths(points)
+            pairs = np.empty((min(run.stop - run.start, _TILE_QUERIES) * len(ids), 2), np.int32)
+            for start in range(run.start, run.stop, _TILE_QUERIES):
+                some = slice(start, min(start + _TILE_QUERIES, run.stop))
+                estimates = scorer.estimate(queries[some], points, sizes)
+                floors = scorer.comparable(best.scores[some, -1].copy())
+                listed = pairs[: _shortlist(*estimates, floors, ids, known.of(some), heap, pairs)]
+                scores = finite(scorer.exact(queries[some], points, listed))
+                best.add(start + listed[:, 0], ids[listed[:, 1]], scores)
     return best

@@ -50,15 +50,21 @@ class Candidates:
             if not self._labels:
                 raise InputError("the list of candidates is empty")
 
+    @property
+    def is_list(self) -> bool:
+        return self._labels is not None
+
     @cached_property
     def _listed(self) -> Listed | None:
         if self._labels is None:
             return None
         return Listed(ids_of(self._graph.entities, self._labels, "entity", "candidates: "))
 
-    def limit(self, relations: np.ndarray) -> Limit | None:
-        """For queries that ask for entities through these relations."""
-        return Seen(known_triples(self._graph, "train"), relations) if self.seen else self._listed
+    def limit(self, relations: np.ndarray, span: range) -> Limit | None:
+        """For queries that ask for entities of the span through these relations."""
+        if self.seen:
+            return Seen(known_triples(self._graph, "train"), relations, span)
+        return self._listed
 
     @cached_property
     def relations(self) -> np.ndarray:

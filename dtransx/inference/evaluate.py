@@ -1,6 +1,6 @@
 """A finished model on new triples: link prediction, and triple classification. Needs no Dask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,13 +9,13 @@ import numpy as np
 from dtransx.errors import InputError
 from dtransx.evaluation.classification import Examples, classify, thresholds
 from dtransx.evaluation.known import known_triples
-from dtransx.evaluation.limits import Limit
 from dtransx.evaluation.metrics import summarize
-from dtransx.evaluation.ranks import rank
+from dtransx.evaluation.ranks import Questions, count_ahead
 from dtransx.evaluation.tasks import split_triples
 from dtransx.inference.candidates import Candidates
 from dtransx.inference.inputs import TripleFile
 from dtransx.inference.opened import Opened
+from dtransx.inference.spans import Span, spans
 from dtransx.models.base import HEAD, TAIL
 from dtransx.store.labels import hash_labels
 from dtransx.triples.rows import distinct, mix, shared
@@ -51,14 +51,33 @@ class Sample(NamedTuple):
         return cls(split_triples(opened.graph, split), opened.graph.unseen(split))
 
 
-def _outside(triples: np.ndarray, limit: Limit) -> np.ndarray:
-    """By triple and side, whether the true answer is not among the candidates."""
-    outside = np.empty((len(triples), 2), bool)
-    for relation in np.unique(triples[:, 1]):
-        own = triples[:, 1] == relation
-        for side, column in ((TAIL, 2), (HEAD, 0)):
-            outside[own, side] = ~np.isin(triples[own, column], limit.ids(relation, side))
+def _outside(triples: np.ndarray, span: Span) -> np.ndarray:
+    """By triple and side, whether the true answer is in the span and not among its candidates."""
+    outside, entities = np.zeros((len(triples), 2), bool), span.entities
+    if span.limit is not None:
+        for relation in np.unique(triples[:, 1]):
+            for side, answers in ((TAIL, triples[:, 2]), (HEAD, triples[:, 0])):
+                own = (triples[:, 1] == relation) & (answers >= entities.start)
+                own &= answers < entities.stop
+                outside[own, side] = ~np.isin(answers[own], span.limit.ids(relation, side))
     return outside
+
+
+def _rank(
+    opened: Opened, some: np.ndarray, test: np.ndarray, candidates: Candidates
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ranks of some of the test triples, and which answers are outside the candidates."""
+
+    def known() -> Iterable[np.ndarray]:
+        return chain(known_triples(opened.graph), [test])
+
+    embedding, questions = opened.embedding, Questions.of(some)
+    queries, ahead = questions.ask(embedding), np.zeros((2 * len(some), 2))
+    outside = np.zeros((len(some), 2), bool)
+    for span in spans(opened.graph, known, candidates, questions.given, questions.asked):
+        ahead += count_ahead(embedding, queries, span.known, span.limit, span.entities)
+        outside |= _outside(some, span)
+    return questions.ranks(ahead), outside
 
 
 def link_prediction(
@@ -68,19 +87,16 @@ def link_prediction(
     if leaked := sum(shared(part, triples) for part in known_triples(graph, "train")):
         warn(f"test triples that the model was trained on: {leaked:,}")
     ranks, outside = np.empty((len(triples), 2, 2)), np.zeros((len(triples), 2), bool)
-    order, limit = np.argsort(triples[:, 1], kind="stable"), None
+    order = np.argsort(triples[:, 1], kind="stable")
     for start in range(0, len(order), _RANKED_AT_ONCE):
         some = order[start : start + _RANKED_AT_ONCE]
-        limit, known = candidates.limit(triples[some, 1]), chain(known_triples(graph), [triples])
-        ranks[some] = rank(opened.embedding, triples[some], known, limit)
-        if limit is not None:
-            outside[some] = _outside(triples[some], limit)
+        ranks[some], outside[some] = _rank(opened, triples[some], triples, candidates)
 
     entities, counted = len(graph.entities), {"outside": int(outside.sum())}
-    if limit is None or candidates.seen:
+    if not candidates.is_list:
         ranks[outside] = entities  # predict would never give it
         tie = opened.manifest.settings["evaluation"]["unseen"] == "tie"
-        return summarize(ranks, test.unseen, entities, tie) | (counted if limit else {})
+        return summarize(ranks, test.unseen, entities, tie) | (counted if candidates.seen else {})
     # A list says which questions matter, such as those whose answer is a disease.
     evaluated = {"evaluated": int((~outside).any(axis=1).sum())}
     return summarize(ranks[~outside], test.unseen, entities, False) | evaluated | counted

@@ -10,8 +10,10 @@ from dtransx.evaluation.known import Answers, known_answers, known_triples
 from dtransx.inference.best import Best, best_entities
 from dtransx.inference.candidates import Candidates
 from dtransx.inference.lookup import OPEN
+from dtransx.inference.spans import spans
 from dtransx.models.base import HEAD, TAIL
 from dtransx.store.graph import StoredGraph
+from dtransx.triples.rows import distinct
 
 _MOST_QUERIES, _MOST_ANSWERS, _MOST_PAIRS = 32_768, 1 << 19, 1 << 14  # at once
 
@@ -58,20 +60,18 @@ class Predictor:
         order = np.lexsort((sides, queries[:, 1]))
         given = np.maximum(queries[order, 0], queries[order, 2])
         asked = np.column_stack([queries[:, 1], sides])[order]
-        limit = self._candidates.limit(asked[:, 0])
-        known = known_answers(self._known(), given, asked)
-        best, back = (
-            best_entities(self._embedding, given, asked, self._k, known, limit),
-            order.argsort(),
-        )
+        among = spans(self._graph, self._known, self._candidates, given, asked)
+        best, back = best_entities(self._embedding, given, asked, self._k, among), order.argsort()
         return Best(best.ids[back], best.scores[back])
 
     def _roles(self, entities: np.ndarray, column: int) -> Answers:
         """The relations that have each entity in this column of a training triple."""
-        parts = (
-            part[:, [column, 1, 1]] * [1, 0, 1] for part in known_triples(self._graph, "train")
-        )
-        return _relations_of(parts, entities, np.zeros_like(entities))
+        roles = np.empty((0, 3), np.int32)  # kept distinct, since a hub has millions of triples
+        for part in known_triples(self._graph, "train"):
+            near = part[np.isin(part[:, column], entities)][:, [column, 1, 1]]
+            near[:, 1] = 0
+            roles = distinct(np.concatenate([roles, near]))
+        return _relations_of([roles], entities, np.zeros_like(entities))
 
     def _relations(self, queries: np.ndarray) -> Best:
         embedding, count = self._embedding, len(self._graph.relations)

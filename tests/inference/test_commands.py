@@ -180,3 +180,13 @@ def test_a_pipe_is_refused_before_it_is_opened(run, cli, tmp_path):
     os.mkfifo(pipe := tmp_path / "queries")
     with pytest.raises(InputError, match="is a pipe"):
         cli("predict", run, "--queries", pipe)
+
+
+@pytest.mark.parametrize(("limit", "most"), [((), 1), (("--candidates", "seen"), 100)])
+def test_holding_few_known_answers_at_a_time_changes_no_result(cli, run, monkeypatch, limit, most):
+    query = ("predict", run, "--relation", "exports", "--tail", "honey", *limit)
+    whole = cli(*query).out, cli("evaluate", run, *limit).out
+    monkeypatch.setattr("dtransx.inference.spans._MOST_HELD", most)
+    assert cli(*query).out == whole[0]
+    monkeypatch.setattr("dtransx.inference.spans._MOST_HELD", 200)
+    assert cli("evaluate", run, *limit).out == whole[1]

@@ -97,7 +97,12 @@ def test_equal_vectors_are_in_row_order(product_run, monkeypatch):
     model = dtransx.load(product_run)
     block = type(model.entity_vectors).block
     same = np.random.default_rng(0).standard_normal(DIM, "f4")
-    monkeypatch.setattr("dtransx.store.tables.StoredTable.block", lambda *at: 0 * block(*at) + same)
+
+    def all_the_same(*at):
+        (rows := block(*at))[:] = same
+        return rows
+
+    monkeypatch.setattr("dtransx.store.tables.StoredTable.block", all_the_same)
     found = model.predict(head="rope", relation="road_to", k=70)
     assert found["tail"].tolist() == model.entities[:70]
 

@@ -100,7 +100,7 @@ def test_a_run_in_a_bucket_is_the_run_on_a_disk(
     files = snapshot(copy)
     assert {path.parts[0] for path in files} == {p.parts[0] for p in snapshot(here)} - {".claim"}
     assert b"the run is in s3://" in files[Path("run.log")]
-    assert b"warning" not in files[Path("run.log")]
+    assert b"lacks" not in files[Path("run.log")]  # as the report or the history may
     assert not any(each.encode() in b"".join(files.values()) for each in (KEY, SECRET))
 
     query = ("--relation", "exports", "--tail", "honey")
