@@ -6,21 +6,34 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+_TURNS_PER_SEARCH = 10  # looking for processes and files costs more than reading their memory
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _resident(processes: list[psutil.Process]) -> dict[int, int]:
+    """Bytes by process. Shared libraries count once for each, so the sum errs high."""
+    found = {}
+    for process in processes:
+        with suppress(psutil.Error):
+            found[process.pid] = process.memory_info().rss
+    return found
+
 
 def tree_memory(pid: int) -> dict[int, int]:
-    """Resident bytes by process. Shared libraries count once for each, so the sum errs high."""
-    found = {}
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with suppress(psutil.Error):
-                found[process.pid] = process.memory_info().rss
-    return found
+    return _resident(_tree(pid))
 
 
 def folder_bytes(folder: Path) -> int:
@@ -53,15 +66,17 @@ class Gauge:
         return max(held for _, held in self.samples)
 
     def _watch(self) -> None:
-        start, walked = time.perf_counter(), 0.0
-        while True:
-            held, is_last = tree_memory(self._pid), self._stop.is_set()
+        start = time.perf_counter()
+        for turn in count():
+            is_last = self._stop.is_set()
+            if is_last or turn % _TURNS_PER_SEARCH == 0:
+                processes = _tree(self._pid)
+                self.disk = max(self.disk, folder_bytes(self._folder) if self._folder else 0)
+            held = _resident(processes)
             self.seconds = time.perf_counter() - start
             self.samples.append((self.seconds, sum(held.values())))
             for pid, size in held.items():
                 self.by_process[pid] = max(size, self.by_process.get(pid, 0))
-            if self._folder and (is_last or self.seconds - walked > 10 * self._every):
-                self.disk, walked = max(self.disk, folder_bytes(self._folder)), self.seconds
             if is_last:
                 return
             self._stop.wait(self._every)

@@ -50,12 +50,13 @@ def write_part(
     folder: Folder, grid: Grid, groups: int, number: int, triples: np.ndarray, group: np.ndarray
 ) -> Part:
     """Store triples that are sorted by head, each under its group."""
-    heads, tails = triples[:, 0] // grid.block_rows, triples[:, 2] // grid.block_rows
-    blocks = range(int(heads[0]), int(heads[-1]) + 1)
-    shape = (groups, len(blocks), grid.count)
-    cells = np.ravel_multi_index((group, heads - blocks.start, tails), shape)
-    counts = np.bincount(cells, minlength=np.prod(shape))
-    cells = cells.astype(np.min_scalar_type(len(counts)))
+    first, last = (triples[[0, -1], 0] // grid.block_rows).tolist()
+    blocks = range(first, last + 1)
+    count = groups * len(blocks) * grid.count
+    cells = (group * len(blocks) + triples[:, 0] // grid.block_rows - first).astype(np.int64)
+    cells *= grid.count
+    cells += triples[:, 2] // grid.block_rows
+    counts, cells = np.bincount(cells, minlength=count), cells.astype(np.min_scalar_type(count))
     triples = np.ascontiguousarray(triples.take(np.argsort(cells, kind="stable"), axis=0), "<i4")
     write_slices(folder, f"{number}.triples", [triples])
     starts, sums = np.concatenate([[0], np.cumsum(counts)]), np.zeros(triples.size + 1, np.uint32)

@@ -139,15 +139,12 @@ def ingest(tasks: Tasks, data: Data, scratch: Folder) -> tuple[list[Chunk], list
     """The chunks, and what was understood of each file."""
     readers = [open_reader(source) for source in list_sources(data)]
     _refuse_lost_headers(readers)
-    threads, cut = tasks.threads, []
+    threads, memory = tasks.threads, tasks.sizes.chunk
+    calls: list[list[tuple[Any, ...]]] = []
     for reader in readers:
         with reading(reader.source.name):
-            cut.append(reader.pieces(threads))
-    memory = tasks.sizes.chunk(sum(map(len, cut)))
-    calls = [
-        [(scratch, memory, f"{reader.source.number}-{n}", reader, p) for n, p in enumerate(pieces)]
-        for reader, pieces in zip(readers, cut, strict=True)
-    ]
+            pieces, stem = enumerate(reader.pieces(threads)), reader.source.number
+        calls.append([(scratch, memory, f"{stem}-{n}", reader, piece) for n, piece in pieces])
     chunks, files = [], []
     sent = [call for group in calls for call in group if not call[3].stays_here]
     with closing(tasks.stream("read-triples", _read, sent)) as results:

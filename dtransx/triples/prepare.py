@@ -82,8 +82,7 @@ def prepare(
         chunks, files = ingest(tasks, data, scratch)
         triples = [chunk for chunk in chunks if chunk.split in SPLITS]
         if keep:
-            memory = tasks.sizes.chunk(1)
-            calls = [(scratch, kind, getattr(keep, kind), memory) for kind in KINDS]
+            calls = [(scratch, kind, getattr(keep, kind), tasks.sizes.chunk) for kind in KINDS]
             for bare in tasks.stream("keep-labels", write_bare_labels, calls):
                 chunks += bare
         vocabularies = [build_vocabulary(tasks, folder, scratch, chunks, kind) for kind in KINDS]

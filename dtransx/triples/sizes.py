@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-_USUAL_BYTES = 128 << 20  # larger tasks are no faster
+_USUAL_BYTES = 128 << 20  # larger tasks are slower for each row
 _USUAL_RANGES = 32  # each range reads a slice of every chunk, so first let the ranges grow
 _PARSING_BYTES = 24 << 20
-_USUAL_PIECES = 16
 
 # What a task holds at its peak, as measured
 _PER_LABEL, _PER_LABEL_BYTE = 64, 2.5
@@ -26,10 +25,10 @@ def row_memory(rows: int) -> int:
 class Sizes:
     room: int
 
-    def chunk(self, pieces: int) -> int:
-        """The memory for one chunk of an input that is read in so many pieces."""
-        wanted = _USUAL_BYTES * (1 if pieces <= _USUAL_PIECES else 3)
-        return min(wanted, max(self.room - _PARSING_BYTES, self.room // 2))
+    @property
+    def chunk(self) -> int:
+        """The memory for one chunk, beside the block of text that is being parsed."""
+        return min(_USUAL_BYTES, max(self.room - _PARSING_BYTES, self.room // 2))
 
     def tasks(self, memory: int) -> int:
         """Among how many tasks to share work that would take `memory` at once."""
