@@ -20,7 +20,8 @@ DTRANSX = """
 import json, sys, time
 from dtransx.cluster.connect import connect
 from dtransx.cluster.crew import Crew
-from dtransx.pipeline import stages
+from dtransx.cluster.shape import local_workers
+from dtransx.pipeline import stages  # all that a run has loaded by then
 from dtransx.pipeline.request import Request
 from dtransx.store.folder import Folder
 from dtransx.triples.inputs import fingerprint
@@ -30,8 +31,9 @@ config = {"data": {"train": sys.argv[1]}, "training": {"epochs": 1}, "output": s
 request = Request.of(config, ["cluster.dashboard=127.0.0.1:0", *sys.argv[3:]])
 fingerprint(request.settings.data)
 with connect(request.settings) as client:
+    crew = Crew(client, local=len(local_workers(request.settings)))
     begun = time.perf_counter()
-    graph = request.read(Folder(sys.argv[2]), Crew(client))
+    graph = request.read(Folder(sys.argv[2]), crew)
     end = time.perf_counter()
 print(json.dumps([end - begun, end - start, graph.count("train"), len(graph.entities)]))
 """

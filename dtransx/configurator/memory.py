@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dtransx.cluster.room import IDLE_BYTES
+from dtransx.cluster.allowance import IDLE_BYTES
 from dtransx.configurator.layout import Layout
 
 _COMPILED_BYTES = 50 << 20

@@ -8,9 +8,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from dtransx.cluster.allowance import giving_back, task_allowance
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
-from dtransx.cluster.room import giving_back, task_room
 from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import Part, Shares, write_part
 from dtransx.lanes.streams import Bits, bits, stream
@@ -79,7 +79,7 @@ def _count_entities(shares: Shares, blocks: range) -> None:
 def _block_runs(crew: Crew, shares: Shares) -> list[range]:
     """Each reads a slice of every part, so there are as few as memory and the threads allow."""
     grid, groups = shares.grid, len(shares.sizes)
-    for_memory = -(-grid.rows * groups * 8 // (task_room(crew.workers()) // 4))
+    for_memory = -(-grid.rows * groups * 8 // (task_allowance(crew.workers()) // 4))
     for_speed = min(-(-int(shares.sizes.sum()) // _TRIPLES_PER_TASK), crew.threads)
     count = min(max(for_memory, for_speed), grid.count)
     return [range(n * grid.count // count, (n + 1) * grid.count // count) for n in range(count)]

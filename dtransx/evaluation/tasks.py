@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from dtransx.cluster.allowance import giving_back, task_allowance
 from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.crew import Crew
-from dtransx.cluster.room import giving_back, task_room
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.known import ANSWER_BYTES, answers_by_span, known_triples
 from dtransx.evaluation.ranks import Queries, Questions, count_ahead
@@ -49,10 +49,10 @@ def split_triples(graph: StoredGraph, split: str, most: int | None = None) -> np
 
 
 def _ahead(
-    embedding: Embedding, graph: StoredGraph, room: int, entities: range, queries: Queries
+    embedding: Embedding, graph: StoredGraph, allowance: int, entities: range, queries: Queries
 ) -> np.ndarray:
     given, asked, _, _ = queries.questions
-    most, parts = room // (4 * ANSWER_BYTES), partial(known_triples, graph)
+    most, parts = allowance // (4 * ANSWER_BYTES), partial(known_triples, graph)
     ahead = np.zeros((len(given), 2))
     with giving_back(), one_blas_thread():
         for span, known in answers_by_span(parts, given, asked, entities, most):
@@ -62,10 +62,10 @@ def _ahead(
 
 
 def _rank_whole(
-    embedding: Embedding, graph: StoredGraph, room: int, triples: np.ndarray
+    embedding: Embedding, graph: StoredGraph, allowance: int, triples: np.ndarray
 ) -> np.ndarray:
     queries = Questions.of(triples).ask(embedding)
-    ahead = _ahead(embedding, graph, room, range(len(embedding.entities)), queries)
+    ahead = _ahead(embedding, graph, allowance, range(len(embedding.entities)), queries)
     return queries.questions.ranks(ahead)
 
 
@@ -104,14 +104,14 @@ def rank_triples(
     ranks = np.empty((len(triples), 2, 2))
     if not len(triples):
         return ranks
-    room, calls = task_room(crew.workers()), Graph()
+    allowance, calls = task_allowance(crew.workers()), Graph()
     count, *shape = embedding.entities.shape
-    most = room // (4 * _VECTORS_PER_TRIPLE * 4 * int(np.prod(shape)))
+    most = allowance // (4 * _VECTORS_PER_TRIPLE * 4 * int(np.prod(shape)))
     batches, spans = _cut(len(triples), count, crew.threads, min(max(most, 1), _MOST_PER_TASK))
 
     def rank_batch(some: np.ndarray) -> Handle:
         if len(spans) == 1:
-            return calls(name, None, partial(_rank_whole, embedding, graph, room, some))
+            return calls(name, None, partial(_rank_whole, embedding, graph, allowance, some))
         ids = np.unique(some[:, ::2])
         fetched = [
             calls(name, None, partial(_fetch, embedding, own))
@@ -119,7 +119,7 @@ def rank_triples(
         ]
         queries = calls(name, None, partial(_ask, embedding, some), *fetched)
         ahead = [
-            calls(name, None, partial(_ahead, embedding, graph, room, span), queries)
+            calls(name, None, partial(_ahead, embedding, graph, allowance, span), queries)
             for span in spans
         ]
         return calls(name, None, partial(_add_up, some), *ahead)

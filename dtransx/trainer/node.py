@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtransx.cluster.room import give_back
+from dtransx.cluster.allowance import give_back
 from dtransx.layout import Grid
 from dtransx.merger.replica import Parcel, Tally, open_loan
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched

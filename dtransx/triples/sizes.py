@@ -23,13 +23,13 @@ def row_memory(rows: int) -> int:
 
 @dataclass(frozen=True)
 class Sizes:
-    room: int
+    allowance: int
 
     @property
     def chunk(self) -> int:
         """The memory for one chunk, beside the block of text that is being parsed."""
-        return min(_USUAL_BYTES, max(self.room - _PARSING_BYTES, self.room // 2))
+        return min(_USUAL_BYTES, max(self.allowance - _PARSING_BYTES, self.allowance // 2))
 
     def tasks(self, memory: int) -> int:
         """Among how many tasks to share work that would take `memory` at once."""
-        return max(-(-memory // self.room), min(-(-memory // _USUAL_BYTES), _USUAL_RANGES), 1)
+        return max(-(-memory // self.allowance), min(-(-memory // _USUAL_BYTES), _USUAL_RANGES), 1)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from dtransx.cluster.allowance import giving_back, task_allowance
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
-from dtransx.cluster.room import giving_back, task_room
 from dtransx.errors import InputError
 from dtransx.triples.sizes import Sizes
 
@@ -43,7 +43,7 @@ class Tasks:
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(task_room(self.crew.workers() if self.crew else []))
+        return Sizes(task_allowance(self.crew.workers() if self.crew else []))
 
     @staticmethod
     def _submit(

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from dtransx.cluster.allowance import task_allowance
 from dtransx.cluster.crew import Crew, Worker
-from dtransx.cluster.room import task_room
 from dtransx.custom import HEAD, TAIL
 from dtransx.errors import RunError
 from dtransx.evaluation import tasks
@@ -145,7 +145,7 @@ def test_ranks_do_not_depend_on_how_the_work_is_cut(embed, client, monkeypatch, 
     test, graph = known[:40], Known(3, lambda part: known[900 * part : 900 * part + 1200])
     monkeypatch.setattr(tasks, "_FEWEST_ENTITIES", 70)
     monkeypatch.setattr(tasks, "_SCORES_PER_TASK", 1000)
-    monkeypatch.setattr(tasks, "task_room", lambda workers: 40_000)
+    monkeypatch.setattr(tasks, "task_allowance", lambda workers: 40_000)
     monkeypatch.setattr(tasks, "ANSWER_BYTES", 100)
     found = tasks.rank_triples(Crew(client), embedding, graph, test, "rank")
     np.testing.assert_array_equal(found, rank(embedding, test, [known]))
@@ -158,11 +158,11 @@ def test_many_entities_and_test_triples_in_a_small_worker(embed, client, monkeyp
     test = rng.integers(0, (200_000, 3, 200_000), (5000, 3), np.int32)
     wanted = rank(embedding, test[::50], [test])
     workers = [Worker("small", "here", 8, 10**9)]
-    monkeypatch.setattr(Crew, "workers", lambda crew: workers)
+    monkeypatch.setattr(tasks, "task_allowance", lambda _: task_allowance(workers))
     monkeypatch.setattr(tasks, "_SCORES_PER_TASK", 1 << 28)
     with peak_memory() as peak:
         found = tasks.rank_triples(Crew(client), embedding, Known(1, lambda _: test), test, "rank")
-    assert peak() < task_room(workers) < 10**8
+    assert peak() < task_allowance(workers) < 10**8
     np.testing.assert_array_equal(found[::50], wanted)
 
 

@@ -92,7 +92,7 @@ def test_buckets_do_not_depend_on_partitions_or_on_caching(configure, monkeypatc
 def test_cells_and_frequencies_against_plain_numpy(configure, monkeypatch, pooled):
     monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 200)
     monkeypatch.setattr(shares_module, "_KEPT_IN_MEMORY", 0)
-    monkeypatch.setattr("dtransx.configurator.split.task_room", lambda workers: 8000)
+    monkeypatch.setattr("dtransx.configurator.split.task_allowance", lambda workers: 8000)
     job, graph, triples = configure(groups=UNEQUAL, training={"epochs": 1, "blocks": 7})
     shares, grid = replace(job.weights.shares, pooled=pooled), job.layout.grid
     groups = group_of(triples, job.layout.powers, 0)

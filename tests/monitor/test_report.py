@@ -53,8 +53,8 @@ def test_the_figures_match_the_metrics_and_a_naive_baseline(train, output, monke
     splits = {name: read_triples(path) for name, path in ARCHIPELAGO.items()}
     test = [(model.entities[h], model.relations[r], model.entities[t]) for h, r, t in ids]
     wanted = naive_frequency_ranks(splits, test)
-    for room in (1 << 30, 1 << 14):
-        np.testing.assert_array_equal(baseline.frequency_ranks(graph, ids, room), wanted)
+    for allowance in (1 << 30, 1 << 14):
+        np.testing.assert_array_equal(baseline.frequency_ranks(graph, ids, allowance), wanted)
 
     table = rows(report(output))
     at = next(number for number, row in enumerate(table) if row[:1] == ["100 test"])

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from dtransx.cluster.allowance import IDLE_BYTES, LEAST_ALLOWANCE, task_allowance
 from dtransx.cluster.crew import Worker
-from dtransx.cluster.room import IDLE_BYTES, LEAST_ROOM, task_room
 from dtransx.evaluation.tasks import split_triples
 from dtransx.store.folder import Folder
 from dtransx.triples.sizes import Sizes
@@ -32,10 +32,12 @@ def with_hubs(count):
     return tsv((f"Q{h}", f"P{r}", f"Q{t}") for h, r, t in ids.tolist())
 
 
-def test_the_smallest_worker_sets_the_room():
+def test_the_smallest_worker_sets_the_allowance():
     small, large, free = (Worker("", "", 2, memory) for memory in (10**9, 10**10, 0))
-    assert task_room([large, small, free]) == task_room([small]) < (10**9 - IDLE_BYTES) / 2
-    assert LEAST_ROOM < task_room([small]) < task_room([free])
+    assert (
+        task_allowance([large, small, free]) == task_allowance([small]) < (10**9 - IDLE_BYTES) / 2
+    )
+    assert LEAST_ALLOWANCE < task_allowance([small]) < task_allowance([free])
 
 
 def test_hubs_that_span_many_ranges(write, load, tiny_limits):
@@ -45,10 +47,10 @@ def test_hubs_that_span_many_ranges(write, load, tiny_limits):
     assert_same(load(train=path, split=HELD_OUT), wanted)
 
 
-def test_no_task_outgrows_its_room_under_skew(write, load, monkeypatch):
-    path, room = write("t", with_hubs(150_000)), 2 << 20
+def test_no_task_outgrows_its_allowance_under_skew(write, load, monkeypatch):
+    path, allowance = write("t", with_hubs(150_000)), 2 << 20
     load(train=write("small", with_hubs(300)), split=HELD_OUT)  # for the imports
-    monkeypatch.setattr(Tasks, "sizes", Sizes(room))
+    monkeypatch.setattr(Tasks, "sizes", Sizes(allowance))
     monkeypatch.setattr("dtransx.triples.text.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("dtransx.triples.scratch.PAGE", 128)
     monkeypatch.setattr("dtransx.store.labels.PAGE", 1024)
@@ -64,7 +66,7 @@ def test_no_task_outgrows_its_room_under_skew(write, load, monkeypatch):
     monkeypatch.setattr(Tasks, "stream", measured)
     load(train=path, split=HELD_OUT)
     assert len(peaks) == 6
-    assert max(peaks.values()) < room, peaks
+    assert max(peaks.values()) < allowance, peaks
 
 
 def test_a_task_may_run_again_at_any_later_time(write, load, tiny_limits, monkeypatch):

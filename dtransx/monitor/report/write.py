@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
+from dtransx.cluster.allowance import giving_back, task_allowance
 from dtransx.cluster.calls import Graph, submit
 from dtransx.cluster.crew import Crew
-from dtransx.cluster.room import giving_back, task_room
 from dtransx.configurator.layout import Layout
 from dtransx.monitor.pages import render
 from dtransx.monitor.progress import Monitor
@@ -54,8 +54,8 @@ class _Report:
         if not self._ranked:
             return {}
         splits = [each.triples for each in self._ranked.values()]
-        room = task_room(self._crew.workers())
-        work = partial(baseline.frequency_ranks, self._graph, np.concatenate(splits), room)
+        allowance = task_allowance(self._crew.workers())
+        work = partial(baseline.frequency_ranks, self._graph, np.concatenate(splits), allowance)
         ranks = self._on_worker("baseline", work)
         ends = np.cumsum([len(each) for each in splits])
         return dict(zip(self._ranked, np.split(ranks, ends[:-1]), strict=True))

@@ -10,15 +10,17 @@ import pyarrow as pa
 from dtransx.cluster.crew import Worker
 
 IDLE_BYTES = 300 << 20  # a worker with its libraries loaded
-LEAST_ROOM = 80 << 20
-_MOST_ROOM = 2 << 30
+LEAST_ALLOWANCE = 80 << 20
+_MOST_ALLOWANCE = 2 << 30
+_LOOPS_BYTES = 100 << 20  # what compiling the loops that score leaves behind
 _USABLE = 0.8  # Dask pauses a worker above this share of its limit
 
 
-def task_room(workers: Sequence[Worker]) -> int:
+def task_allowance(workers: Sequence[Worker]) -> int:
     """Bytes that fit any of these workers while all its threads take as much."""
-    rooms = [(_USABLE * w.memory - IDLE_BYTES) / w.threads for w in workers if w.memory]
-    return int(max(min([*rooms, _MOST_ROOM]), LEAST_ROOM))
+    held = IDLE_BYTES + _LOOPS_BYTES
+    shares = [(_USABLE * w.memory - held) / w.threads for w in workers if w.memory]
+    return int(max(min([*shares, _MOST_ALLOWANCE]), LEAST_ALLOWANCE))
 
 
 def give_back() -> None:
