@@ -10,7 +10,7 @@ from dtransx.store.graph import StoredGraph
 
 ANSWER_BYTES = 32  # for each known answer, while they are gathered
 _ID = 0xFFFFFFFF
-_SIEVE = (1 << 20) - 1  # ids follow a hash, so their low bits rule out most triples
+_SIEVE = 1 << 20  # holes; it rules out most triples, and fits in a core's cache
 
 
 class Answers(NamedTuple):
@@ -35,13 +35,18 @@ def _keys(given: np.ndarray, relations: np.ndarray, side: np.ndarray | int) -> n
     return (given.astype(np.int64) << 32) | (relations.astype(np.int64) << 1) | side
 
 
+def _holes(given: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    return (given + 648_055 * relations) & (_SIEVE - 1)  # an overflow leaves these bits alone
+
+
 def _pairs(parts: Iterable[np.ndarray], keys: np.ndarray) -> Iterator[np.ndarray]:
     """``place of the key << 32 | answer``."""
-    sieves = np.zeros((2, _SIEVE + 1), bool)
-    sieves[keys & 1, keys >> 32 & _SIEVE] = True
+    sieves = np.zeros((2, _SIEVE), bool)
+    sieves[keys & 1, _holes(keys >> 32, (keys & _ID) >> 1)] = True
     for triples in parts:
         for side, origin, answer in ((TAIL, 0, 2), (HEAD, 2, 0)):
-            near = triples.compress(sieves[side].take(triples[:, origin] & _SIEVE), axis=0)
+            passes = sieves[side].take(_holes(triples[:, origin], triples[:, 1]))
+            near = triples.compress(passes, axis=0)
             theirs = _keys(near[:, origin], near[:, 1], side)
             at = np.minimum(np.searchsorted(keys, theirs), len(keys) - 1)
             yield ((at << 32) | near[:, answer])[keys[at] == theirs]
