@@ -14,7 +14,6 @@ from distributed import Client, LocalCluster, Security
 from distributed.comm.core import FatalCommClosedError
 from distributed.utils import silence_logging_cmgr
 
-from dtransx.cluster.crew import Crew
 from dtransx.cluster.patience import LONG, NoAnswerError, within
 from dtransx.cluster.shape import LOOPBACK, local_workers
 from dtransx.config.settings import Cluster, Settings
@@ -82,6 +81,8 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     tuning = {
         "distributed.nanny.pre-spawn-environ": environment,
         "distributed.scheduler.work-stealing": False,  # it would move nodes away from their blocks
+        # Or a worker that dies twice within 15 s may lose its nanny, and never come back.
+        "distributed.deploy.lost-worker-timeout": "3650d",
     }
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())
@@ -134,10 +135,6 @@ def _join(cluster: Cluster) -> Client:
         ) from None
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
         raise InputError(f"cluster.address: cannot use {address!r}: {error}") from None
-
-
-def await_workers(client: Client, seconds: float) -> None:
-    Crew(client, wait_seconds=seconds).workers()
 
 
 def _leave(client: Client) -> None:

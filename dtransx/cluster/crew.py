@@ -1,5 +1,6 @@
 """The workers that a run may use. Every task is submitted, and waited for, through here."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent import futures as threads
@@ -87,8 +88,12 @@ class Crew:
         return [name for name in self.names if name not in there]
 
     def _has_enough(self) -> bool:
-        """A local worker that died is on its way back, and the plan counts on its memory."""
-        return len(self._roster.admitted) >= max(self.local, 1)
+        """The plan counts on each local worker, and elsewhere on the largest. Nannies restart."""
+        workers, lost = self._roster.admitted, self._roster.losses.values()
+        if len(workers) < max(self.local, 1):
+            return False
+        largest = max(each.memory or math.inf for each in workers)
+        return all(loss.worker.memory <= largest for loss in lost)
 
     def _assemble(self) -> None:
         roster, seconds = self._roster, self.wait_seconds

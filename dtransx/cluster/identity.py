@@ -2,14 +2,14 @@
 
 import hashlib
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-
-import dtransx
 
 
 @cache  # a process goes on running the code that it loaded, whatever is installed later
 def identity() -> str:
-    root, digest = Path(dtransx.__file__).parent, hashlib.sha256()
+    root, digest = Path(__file__).parent.parent, hashlib.sha256()
     for name in sorted(file.relative_to(root).as_posix() for file in root.rglob("*.py")):
         digest.update(name.encode() + (root / name).read_bytes().replace(b"\r\n", b"\n"))
-    return f"dtransx {dtransx.__version__} (source {digest.hexdigest()[:8]})"
+    version = import_module("dtransx").__version__  # the layers allow no import of their top
+    return f"dtransx {version} (source {digest.hexdigest()[:8]})"

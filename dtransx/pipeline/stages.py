@@ -63,7 +63,7 @@ def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
 
 def _run_on(
     crew: Crew,
-    capacity: Capacity,
+    recovering: Recovery,
     request: Request,
     run: RunFolder,
     manifest: Manifest,
@@ -71,7 +71,6 @@ def _run_on(
 ) -> None:
     """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
     settings, origin = request.settings, None
-    recovering = Recovery(crew, run, monitor)
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, request.recipe)
@@ -79,6 +78,7 @@ def _run_on(
         monitor.stage("reading the data")
         path = recovering(partial(read_graph, request, run, manifest, crew, monitor), "graph")
         manifest = replace(manifest, graph=path)
+        capacity = (Capacity.local if crew.local else Capacity.of)(crew.workers())
         settings = request.resolved(capacity, run.graph(manifest))
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
@@ -119,12 +119,13 @@ def _run_on_cluster(
         vet, names = Admission(client, settings, run, manifest), cluster.worker_names
         crew = Crew(client, names, cluster.wait_seconds, local=local, vet=vet, warn=monitor.warn)
         stack.callback(crew.abandon)  # a caller's client lives on
-        capacity = (Capacity.local if local else Capacity.of)(crew.workers())
+        recovering = Recovery(crew, run, monitor)
+        recovering(crew.workers)
         stack.enter_context(monitor.dashboard(client, run.folder.name))
         if found := difference(manifest.machine, vet.machine):
             monitor.warn(f"the run began on another machine ({found}), {NO_REPEAT}")
         manifest = replace(manifest, machine=manifest.machine or vet.machine)
-        _run_on(crew, capacity, request, run, manifest, monitor)
+        _run_on(crew, recovering, request, run, manifest, monitor)
 
 
 def _is_finished(run: RunFolder, before: Manifest, settings: Settings) -> bool:
