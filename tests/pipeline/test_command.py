@@ -2,138 +2,73 @@
 
 import json
 import os
+import random
 import signal
-import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
-import psutil
 import pytest
 
 import dtransx
-from dtransx import InputError
-from dtransx.store.run import RunFolder
-from tests.support import COMMAND, DIM, bits, command, tiny_config, write_config
-
-# The first group's nodes fall on two workers, so blocks and relations cross between processes.
-SPREAD = {
-    "groups": [{"nodes": 3, "threads": 2, "power": 4}, {"nodes": 2, "threads": 1, "power": 1}],
-    "merge": {"warmup_epochs": 1},
-    "model": {"name": "transh", "dim": DIM},
-    "optimizer": {"name": "adagrad", "schedule": "linear"},
-}
-
-
-def until(condition):
-    deadline = time.monotonic() + 240
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+from tests.cluster.harness import (
+    Job,
+    certificates,
+    checkpointed,
+    ended,
+    epoch_of,
+    family,
+    kill_a_busy_worker,
+    until,
+)
+from tests.support import bits, command, write_config
 
 
-def epoch_of(folder):
-    manifest = RunFolder.at(folder).manifest()
-    return int(manifest.last.split("-")[1]) if manifest else -1
+def test_a_run_outlives_workers_that_are_killed_while_busy(train, tmp_path):
+    sections = checkpointed(30)
+    wanted, run = bits(train(**sections)), tmp_path / "run"
+    with Job(write_config(tmp_path, **sections), "cluster.workers=2") as job:
+        for _ in range(2):
+            job.until_checkpoint(run)
+            time.sleep(random.uniform(0, 0.2))
+            kill_a_busy_worker(job.process.pid)
+        assert job.wait() == 0, job.said
+        assert json.loads(job.process.stdout.read()) == dtransx.load(run).metrics
+    for text in ("dashboard: http://127.0.0.1:", "repeating the work", "epoch 30/30  loss "):
+        assert text in job.said
+    assert "Traceback" not in job.said
+    assert bits(dtransx.load(run)) == wanted
 
 
-def ended(processes):
-    def is_running(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return not any(map(is_running, processes))
-
-
-@contextmanager
-def started(*arguments):
-    with subprocess.Popen(
-        arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as job:
-        try:
-            yield job
-        finally:
-            job.terminate()
-            job.communicate()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def test_a_run_that_is_stopped_in_every_way_resumes_to_the_bits_of_an_unbroken_one(train, tmp_path):
+    sections = checkpointed(25)
+    config, wanted = write_config(tmp_path, **sections), bits(train(**sections))
+    run = tmp_path / "run"
+    for how in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        with Job(config, "cluster.workers=1") as job:
+            if how == signal.SIGINT:
+                job.until(lambda job=job: "reading the data" in job.said)
+            else:
+                job.until_checkpoint(run)
+            processes = family(job.process.pid)
+            sockets = [each for process in processes for each in process.net_connections()]
+            (os.killpg if how == signal.SIGINT else os.kill)(job.process.pid, how)  # as a terminal
+            assert job.wait() == (-how if how == signal.SIGKILL else 1)
+            until(lambda processes=processes: ended(processes))
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        assert "Traceback" not in job.said
+        assert how == signal.SIGKILL or "the same command resumes" in job.said
+    assert 2 <= epoch_of(run) < 25
+    assert bits(train(**sections, output=run)) == wanted
 
 
-def test_one_and_two_worker_processes_give_the_same_bits(train, tmp_path):
-    config, wanted = write_config(tmp_path, **SPREAD), bits(train(**SPREAD))
-    for workers in (1, 2):
-        done = command(
-            "run", config, f"cluster.workers={workers}", f"output=w{workers}", cwd=tmp_path
-        )
-        assert done.returncode == 0, done.stderr
-        assert json.loads(done.stdout) == dtransx.load(tmp_path / f"w{workers}").metrics
-        assert "dashboard: http://127.0.0.1:" in done.stderr
-        assert "epoch 3/3  loss " in done.stderr
-        assert "Traceback" not in done.stderr
-        assert bits(dtransx.load(tmp_path / f"w{workers}")) == wanted
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_run_resumes_to_the_bits_of_an_unbroken_one(train, tmp_path, how):
-    sections = SPREAD | {"training": {"epochs": 25, "checkpoint_seconds": 0}}
-    with started(*COMMAND, "run", write_config(tmp_path, **sections)) as job:
-        until(lambda: job.poll() is not None or epoch_of(tmp_path / "run") >= 3)
-        processes = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
-        sockets = [each for process in processes for each in process.net_connections()]
-        job.send_signal(how)
-        assert "Traceback" not in job.communicate()[1]
-    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
-    assert until(lambda: ended(processes))
-    assert 3 <= epoch_of(tmp_path / "run") < 25
-    assert bits(train(**sections, output=tmp_path / "run")) == bits(train(**sections))
-
-
-def test_a_run_outlives_a_worker(train, tmp_path):
-    sections = SPREAD | {"training": {"epochs": 15, "checkpoint_seconds": 0}}
-    with started(*COMMAND, "run", write_config(tmp_path, **sections), "cluster.workers=2") as job:
-        until(lambda: job.poll() is not None or epoch_of(tmp_path / "run") >= 2)
-        children = psutil.Process(job.pid).children()
-        next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
-        assert job.wait() == 0, job.communicate()[1]
-    assert bits(dtransx.load(tmp_path / "run")) == bits(train(**sections))
-
-
-def test_joining_a_scheduler(train, tmp_path, monkeypatch):
-    address, dask = f"tcp://127.0.0.1:{free_port()}", (sys.executable, "-m", "dask")
-    loopback = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
-    monkeypatch.setattr("dtransx.trainer.tournament._WHOLE_RELATIONS", 0)  # lend single relations
-
-    def run(seconds):
-        cluster = {"address": address, "wait_seconds": seconds}
-        return dtransx.run(tiny_config(**SPREAD, cluster=cluster, output=tmp_path / "run"))
-
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int(address.rsplit(":")[-1]))) == 0
-
-    with pytest.raises(InputError, match=r"no scheduler answered .* within 1 s"):
-        run(1)
-    with started(*dask, "scheduler", *loopback, "--port", address.rsplit(":")[-1]):
-        until(listens)
-        with pytest.raises(InputError, match="no worker within 2 s"):
-            run(2)
-        with started(*dask, "worker", address, *loopback, "--nworkers", "3", "--nthreads", "1"):
-            assert bits(run(120)) == bits(train(**SPREAD))
-
-
-def test_a_script_needs_no_main_guard(tmp_path):
+def test_a_script_needs_no_main_guard_and_its_cluster_follows_dasks_tls_settings(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         f"import dtransx\nprint(len(dtransx.run({write_config(tmp_path)!r}).entities))\n"
     )
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
+    variables = os.environ | certificates(tmp_path / "tls")  # which forbid any other connection
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=variables)
     assert done.stdout == "288\n", done.stderr
 
 

@@ -1,0 +1,202 @@
+"""Workers that come, go, freeze and overflow. Most are threads of this process, which is cheap."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import contextmanager
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, Worker
+from distributed.core import Status
+
+import dtransx
+from dtransx import InputError, RunError
+from dtransx.cluster.crew import Crew, Setback
+from dtransx.cluster.shape import local_workers
+from dtransx.monitor.progress import Monitor
+from dtransx.pipeline.recovery import Recovery
+from dtransx.pipeline.request import Request
+from dtransx.store.run import Manifest, RunFolder
+from tests.cluster.harness import SMALL, checkpointed, epoch_of, kept_by
+from tests.support import LOOPBACK, bits, tiny_config
+
+
+@contextmanager
+def cluster_of(workers, processes=False, memory_limit=0):
+    options = LOOPBACK | {"processes": processes, "memory_limit": memory_limit}
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, silence_logs=logging.CRITICAL, **options
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def end(client, name):
+    """As a death looks to the scheduler: nothing is handed over."""
+    client.sync(client.cluster.workers[name].close, executor_wait=False)
+
+
+def replace(client, name):
+    """By a worker of the same name, at another address."""
+    cluster = client.cluster
+    end(client, name)
+
+    async def start():
+        cluster.workers[name] = await Worker(
+            cluster.scheduler_address, name=name, **cluster.worker_spec[name]["options"]
+        )
+
+    client.sync(start)
+
+
+def run_on(client, tmp_path, sections=SMALL, **cluster):
+    return dtransx.run(tiny_config(**sections, cluster=cluster, output=tmp_path / "run"), client)
+
+
+def test_named_workers_are_all_replaced_in_every_stage(train, tmp_path, monkeypatch, capsys):
+    sections = SMALL | {"training": {"epochs": 2, "validate_every": 1}}
+    wanted, stage, start = train(**sections), Monitor.stage, Crew._start
+    stages = ["reading the data", "sharing out the triples", "compiling and loading"]
+    stages += ["training", "validating", "evaluating"]
+    due = []
+
+    def staging(self, name):
+        stage(self, name)
+        if name in stages:
+            due.append(stages.pop(stages.index(name)))
+
+    def starting(self, *arguments, **options):
+        if due:  # so the stage's first tasks are bound to workers that are gone
+            self.workers()
+            monkeypatch.setattr(type(self._roster), "is_fresh", True)
+            replace(client, 0), replace(client, 1), due.clear()
+        try:
+            return start(self, *arguments, **options)
+        finally:
+            monkeypatch.setattr(type(self._roster), "is_fresh", False)
+
+    with cluster_of(3) as client:
+        monkeypatch.setattr(Monitor, "stage", staging)
+        monkeypatch.setattr(Crew, "_start", starting)
+        model = run_on(client, tmp_path, sections, worker_names=["0", "1"])
+        assert client.cluster.workers[2].state.executed_count == 0
+    assert not stages
+    assert capsys.readouterr().err.count("is gone; repeating the work that was lost") >= 6
+    assert (bits(model), model.metrics["test"]) == (bits(wanted), wanted.metrics["test"])
+
+
+def test_no_worker_at_the_start_or_none_left(tmp_path, monkeypatch):
+    sections = {"training": {"epochs": 3, "checkpoint_seconds": 0}}
+    with cluster_of(1) as client:
+        monkeypatch.setattr(Monitor, "show", lambda _, status: status.epoch < 2 or end(client, 0))
+        with pytest.raises(RunError, match=r"is gone; no worker is left, and none came .* 2 s\. "):
+            run_on(client, tmp_path, sections, wait_seconds=2)
+        assert epoch_of(tmp_path / "run") == 1
+        with pytest.raises(InputError, match="no worker within 1 s; start one with: dask worker"):
+            run_on(client, tmp_path, sections, wait_seconds=1)
+
+
+def test_workers_that_cannot_reach_each_other_are_named(tmp_path):
+    with cluster_of(2) as client:
+        one, other = client.cluster.workers.values()
+        connect = one.rpc.connect
+
+        async def firewall(address, *arguments, **options):
+            if address == other.address:
+                raise ConnectionRefusedError
+            return await connect(address, *arguments, **options)
+
+        one.rpc.connect = firewall
+        with pytest.raises(InputError, match=f"{one.address} cannot reach .* {other.address}"):
+            run_on(client, tmp_path)
+
+
+def test_a_worker_that_stays_paused_is_done_without(train, tmp_path, monkeypatch, capsys):
+    sections = checkpointed(2)
+    wanted = bits(train(**sections))
+
+    async def pause():
+        client.cluster.workers[1].status = Status.paused
+
+    with cluster_of(2) as client:
+        monkeypatch.setattr(Monitor, "show", lambda *_: client.sync(pause))
+        assert bits(run_on(client, tmp_path, sections, wait_seconds=3)) == wanted
+    assert "stays paused for memory: it needed at least" in capsys.readouterr().err
+
+
+def test_setbacks_end_a_run_only_when_it_does_not_get_on(client, tmp_path):
+    run, calls = RunFolder.at(tmp_path), []
+
+    def stage():
+        calls.append(None)
+        if len(calls) <= 20:
+            run.publish(Manifest(last=run.fresh("checkpoints", len(calls))))
+        raise Setback("a worker is gone")
+
+    with pytest.raises(RunError, match=r"lost 8 times without progress.* a worker is gone\. The"):
+        Recovery(Crew(client), run, Monitor())(stage)
+    assert len(calls) == 27
+
+
+def test_a_busy_a_frozen_and_an_overflowing_worker_are_told_apart(tmp_path, capsys):
+    def compute_with_the_lock(seconds):
+        sys.setswitchinterval(100)
+        stop = time.monotonic() + seconds
+        while time.monotonic() < stop:
+            pass
+        sys.setswitchinterval(0.005)
+        return os.getpid()
+
+    def overflow():
+        held = np.ones(50_000_000)
+        time.sleep(60)
+        return len(held)
+
+    with cluster_of(1, processes=True, memory_limit="300MiB") as client:
+        crew = Crew(client, wait_seconds=2, local=1)
+        (pid,) = crew.gather([crew.submit(compute_with_the_lock, 4, key="busy")])
+        assert not crew.has_losses()
+        (worker,) = crew.workers()
+        os.kill(pid, signal.SIGSTOP)
+        with pytest.raises(Setback, match="has been silent"):
+            crew.wait([crew.submit(abs, 1, key="frozen")], [worker.address])
+
+        crew, keys = Crew(client, wait_seconds=120, local=1), map("overflow-{}".format, range(9))
+        message = (
+            r"needed at least \d+\.\d+ MiB, and its limit is 300.00 MiB\. Raise cluster.memory"
+        )
+        with pytest.raises(RunError, match=f"out of memory: the worker 0 .*{message}"):
+            Recovery(crew, RunFolder.at(tmp_path), Monitor())(
+                lambda: crew.wait([crew.submit(overflow, key=next(keys))])
+            )
+    assert capsys.readouterr().err.count("of memory") == 2
+
+
+def test_the_scheduler_keeps_no_more_as_a_run_goes_on(tmp_path, monkeypatch):
+    kept = []
+    with cluster_of(2) as client:
+
+        def count(*_):
+            kept.append(client.run_on_scheduler(kept_by))
+
+        monkeypatch.setattr(Monitor, "show", count)
+        monkeypatch.setattr("dtransx.cluster.roster.Roster.is_fresh", False)  # as in long epochs
+        run_on(client, tmp_path, checkpointed(15))
+    for name in kept[0]:
+        counts = [each[name] for each in kept]
+        assert max(counts[8:]) <= 1.5 * max(counts[:4]), (name, counts)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_local_workers_share_the_machines_memory(monkeypatch, threads):
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 9 * 2**30)
+    config = tiny_config(groups=[{"threads": threads}], cluster={"workers": 4}, output="run")
+    workers = local_workers(Request.of(config, ()).settings)
+    assert [(each.threads, each.memory) for each in workers] == [(threads, 2 * 2**30)] * 4
