@@ -29,6 +29,7 @@ from dtransx.monitor.progress import Monitor
 from tests import s3
 from tests.cluster.harness import (
     SMALL,
+    SPARE_HANDS,
     Job,
     Site,
     epoch_of,
@@ -46,7 +47,6 @@ ENDLESS = SMALL | {
     "optimizer": {"name": "adagrad"},
     "training": {"epochs": 10**6, "validate_every": 10**6, "checkpoint_seconds": INTERVAL},
 }
-RESTING = ENDLESS | {"groups": [{"nodes": 2, "threads": 1, "hands": 5}, {"threads": 1}]}
 
 
 class Trial:
@@ -226,7 +226,7 @@ def main() -> None:
         if "kills" in only:
             kills(folder, ENDLESS, 20).report("A busy worker killed, 20 times", *there)
             with patch.object(Seating, "rests", True):
-                trial = kills(folder, RESTING, 3)
+                trial = kills(folder, ENDLESS | SPARE_HANDS, 3)
             trial.report("The same 3 times, blocks resting in the store", *there)
         if "hosts" not in only:
             return

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,11 @@ def _same_dtransx(who: str, ask: Callable[[Callable[[], str]], str]) -> None:
     """Comes before any task: a worker that cannot unpickle one drops its connection."""
     try:
         found = ask(identity)
-    except ImportError as error:
-        found = "no dtransx" if error.name == "dtransx" else f"another dtransx ({error})"
+    except Exception as error:  # a worker's arrives as text alone
+        if not re.search("ModuleNotFoundError|ImportError", repr(error)):
+            raise
+        is_absent = "No module named 'dtransx'" in str(error)
+        found = "no dtransx" if is_absent else f"another dtransx ({error})"
     if found != identity():
         raise InputError(
             f"{who} has {found}, and this is {identity()}; install the same there, and restart it"

@@ -1,11 +1,13 @@
 """A client for the run: the caller's, one for a given scheduler, or one for a new local cluster."""
 
 import logging
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 
@@ -121,15 +123,17 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
 def _join(cluster: Cluster) -> Client:
     address, seconds = str(cluster.address), cluster.wait_seconds
     security = _security(("client",), is_needed=address.startswith("tls://"))
+    join = partial(Client, address, timeout=seconds, security=security, set_as_default=False)
     try:
-        return Client(address, timeout=seconds, security=security, set_as_default=False)
+        # Dask's limit leaves out the greeting, which a frozen scheduler never ends.
+        return within(seconds + 1, join)
     except FatalCommClosedError as error:
         raise InputError(
             f"cluster.address: TLS with {address} failed: {error.__cause__ or error}"
         ) from None
-    except OSError as error:
-        is_closed = "ConnectionRefusedError" in str(error.__cause__)
-        advice = "; if one is there, compare its TLS settings with these" * (not is_closed)
+    except (OSError, NoAnswerError) as error:
+        was_dropped = re.search("SSL|Reset|Stream is closed", f"{error} {error.__cause__}")
+        advice = "; what listens there hung up, so compare the TLS settings" * bool(was_dropped)
         raise InputError(
             f"cluster.address: no scheduler answered at {address} within {seconds:g} s{advice}"
         ) from None

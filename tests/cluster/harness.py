@@ -24,6 +24,7 @@ SPREAD = {
 }
 # A node for each of three hosts, with few tasks to an epoch
 SMALL = SPREAD | {"groups": [{"nodes": 2, "threads": 1}, {"nodes": 1, "threads": 1}], "merge": {}}
+SPARE_HANDS = {"groups": [{"nodes": 2, "threads": 1, "hands": 5}, {"nodes": 1, "threads": 1}]}
 
 
 def checkpointed(epochs):

@@ -14,6 +14,7 @@ from dtransx.configurator.seating import Seating
 from dtransx.monitor.progress import Monitor
 from tests.cluster.harness import (
     SMALL,
+    SPARE_HANDS,
     SPREAD,
     certificates,
     checkpointed,
@@ -133,7 +134,9 @@ def test_a_worker_without_this_dtransx_is_refused_at_the_start_and_left_out_late
 ):
     package = tmp_path / "other" / "dtransx"
     package.mkdir(parents=True)
-    (package / "__init__.py").write_text("raise ModuleNotFoundError(name='dtransx')")
+    (package / "__init__.py").write_text(
+        """raise ModuleNotFoundError("No module named 'dtransx'")"""
+    )
 
     def stranger_comes():
         site.start_worker(0, "stranger", {"PYTHONPATH": str(package.parent)})
@@ -169,8 +172,7 @@ def test_a_host_is_cut_off_and_returns_while_blocks_rest_in_the_store(
     site, join, watcher, after, train, monkeypatch, capsys
 ):
     needs_namespaces(site)
-    groups = [{"nodes": 3, "threads": 1, "hands": 7}]
-    sections = checkpointed(3) | {"groups": groups}
+    sections = checkpointed(4) | SPARE_HANDS
     wanted = bits(train(**sections))
     monkeypatch.setattr(Seating, "rests", True)
 
@@ -196,7 +198,7 @@ def test_a_frozen_and_then_a_killed_scheduler_end_a_run_that_resumes(
         with pytest.raises(RunError, match=r"not answered for 4 s\. The last checkpoint is kept"):
             join(LONGER, wait_seconds=4)
         assert epoch_of(output) == epoch - 1
+        with pytest.raises(InputError, match=r"no scheduler answered .* within 1 s$"):
+            join(LONGER, wait_seconds=1)
         scheduler.send_signal(signal.SIGCONT)
-    with pytest.raises(InputError, match=r"no scheduler answered .* within 1 s$"):
-        join(LONGER, wait_seconds=1)
     assert bits(train(**LONGER, output=output)) == bits(train(**LONGER))
