@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from dtransx.store.faults import StorageError, intact
 from dtransx.store.folder import Folder, as_json
 from dtransx.store.graph import StoredGraph
 from dtransx.store.growing import GrowingFiles, GrowingObjects
+from dtransx.store.manifest import FORMAT, Manifest
 
-FORMAT = 1
 MANIFEST, CONFIG, METRICS = "manifest.json", "config.yaml", "metrics.json"
 REPORT, LOG, HISTORY = "report.html", "run.log", "history.csv"
 _READ, _PROBE = ".read.json", ".probe"
@@ -35,28 +35,6 @@ RECORDS = (LOG, HISTORY)
 # Each attempt writes under paths of its own in these, since one that was cut off may write on.
 _AREAS = ("graph", "checkpoints", "scratch")
 _OURS = re.compile(r"(epoch-\d+-)?[0-9a-f]{12}")
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """Paths are relative, so a run can be moved."""
-
-    format: int = FORMAT
-    settings: dict[str, Any] = field(default_factory=dict)
-    stated: list[str] = field(default_factory=list)  # the dotted keys that the user first gave
-    sources: dict[str, str] = field(default_factory=dict)  # of the user's own pieces, by path
-    inputs: Any = None
-    origin: dict[str, Any] | None = None  # the run and the checkpoint that this one started from
-    machine: dict[str, str] = field(default_factory=dict)
-    graph: str | None = None
-    last: str | None = None
-    best: str | None = None
-
-    @property
-    def result(self) -> str | None:
-        """The checkpoint that is the run's model."""
-        keeps_best = self.best and self.settings["training"]["keep"] == "best"
-        return self.best if keeps_best else self.last
 
 
 @dataclass(unsafe_hash=True)

@@ -60,8 +60,8 @@ class Connection:
 
         cause = error.__cause__ if isinstance(error.__cause__, exceptions.ClientError) else error
         if isinstance(cause, exceptions.ClientError):
-            self.has_answered = True
             status = cause.response["ResponseMetadata"]["HTTPStatusCode"]
+            self.has_answered |= status < 500
             code = cause.response["Error"].get("Code") or str(status)
             if code == "NoSuchBucket":
                 return failed(f"{self._place()} has no bucket {url.split('/')[2]!r}"), False
@@ -109,7 +109,10 @@ class Connection:
                 plain, passes = self._judge(error, url, action)
             # Raised out here, so that it does not carry the signed request to a log
             patience = PATIENCE_SECONDS if self.has_answered else FIRST_PATIENCE_SECONDS
-            if not passes or time.monotonic() - began + pause > patience:
+            if not passes:
+                raise plain
+            if time.monotonic() - began + pause > patience:
+                self.has_answered = False  # so that tidying up does not wait as long again
                 raise plain
             await asyncio.sleep(pause)
             pause = min(2 * pause, 4)

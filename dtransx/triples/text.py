@@ -127,6 +127,8 @@ class Text:
         size = status(self.path)[0]
         if self.compression is None:
             count = max(1, round(size / PIECE_BYTES))
+            # As many for each thread, unless they would be too small to be worth a task
+            count = max(count, min(-(-count // threads) * threads, 8 * size // PIECE_BYTES))
             cuts: list[Any] = [size * number // count for number in range(count)] + [None]
             return [Piece(cuts[number], cuts[number + 1]) for number in range(count)]
         # Each stripe decompresses everything, which pays only where that is faster than parsing

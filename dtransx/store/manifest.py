@@ -1,0 +1,28 @@
+"""What a run is at one moment: its settings, its graph and its checkpoints."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Paths are relative, so a run can be moved."""
+
+    format: int = FORMAT
+    settings: dict[str, Any] = field(default_factory=dict)
+    stated: list[str] = field(default_factory=list)  # the dotted keys that the user first gave
+    sources: dict[str, str] = field(default_factory=dict)  # of the user's own pieces, by path
+    inputs: Any = None
+    origin: dict[str, Any] | None = None  # the run and the checkpoint that this one started from
+    machine: dict[str, str] = field(default_factory=dict)
+    graph: str | None = None
+    last: str | None = None
+    best: str | None = None
+
+    @property
+    def result(self) -> str | None:
+        """The checkpoint that is the run's model."""
+        keeps_best = self.best and self.settings["training"]["keep"] == "best"
+        return self.best if keeps_best else self.last
