@@ -10,11 +10,12 @@ import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack, closing, contextmanager, suppress
-from http.client import HTTPConnection
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from tests.support import snapshot
 
 KEY, SECRET = "made-up-key", "made-up-secret"
 _SERVICES = ("master", "volume", "filer", "s3")
@@ -49,6 +50,11 @@ def admin(variables):
         secret=SECRET,
         use_listings_cache=False,
     )
+
+
+def copy_run(path, folder):
+    for name, content in snapshot(path).items():
+        folder.write(name.as_posix(), content)
 
 
 @contextmanager
@@ -91,10 +97,8 @@ def serve(folder, host="127.0.0.1"):
                 raise RuntimeError((folder / "weed.log").read_text()[-2000:])
             time.sleep(0.1)
         admin(variables).call_s3("create_bucket", Bucket="runs")
-        # Or the first object would wait 15 seconds for the master to make a volume
-        with closing(HTTPConnection("127.0.0.1", ports["master.port"])) as master:
-            master.request("GET", "/vol/grow?collection=runs&count=1")
-            master.getresponse().read()
+        admin(variables).pipe_file("runs/first", b"1")  # a new server takes 15 seconds over it
+        admin(variables).rm_file("runs/first")
         yield variables
     finally:
         server.kill()

@@ -13,6 +13,10 @@ class StorageError(OSError, RunError):  # in the other order, Dask cannot bring 
     """Storage that is full, cannot be reached or refuses. It says nothing against the files."""
 
 
+class DamageError(InputError):
+    """A file that dtransx wrote is missing, or is not as it was written."""
+
+
 def no_room(where: object) -> StorageError:
     return StorageError(
         f"no space is left to write {where}; make room, and run the same command again"
@@ -27,11 +31,11 @@ def intact(where: object) -> Iterator[None]:
     except (InputError, RunError, MemoryError):
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
+        raise DamageError(
             f"{where} is missing. If the run has trained on since, load it again"
         ) from None
     except Exception as error:  # parsers have many kinds
         # A parser's errors have no number, but for a seek to a place that a damaged file names
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise StorageError(f"cannot read {where}: {error.strerror}") from None
-        raise InputError(f"{where} is damaged: {error}") from None
+        raise DamageError(f"{where} is damaged: {error}") from None

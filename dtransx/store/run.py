@@ -1,8 +1,10 @@
 """The run folder. Nothing in it counts until ``manifest.json`` names it."""
 
 import json
+import math
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -18,7 +20,7 @@ from dtransx.errors import InputError
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.claim import LOCK, Claim, ClaimLostError
 from dtransx.store.disk import PARTIAL, remove_partials, room
-from dtransx.store.faults import StorageError, intact
+from dtransx.store.faults import DamageError, StorageError, intact
 from dtransx.store.folder import Folder, as_json
 from dtransx.store.graph import StoredGraph
 from dtransx.store.growing import GrowingFiles, GrowingObjects
@@ -27,6 +29,7 @@ from dtransx.store.manifest import FORMAT, Manifest
 MANIFEST, CONFIG, METRICS = "manifest.json", "config.yaml", "metrics.json"
 REPORT, LOG, HISTORY = "report.html", "run.log", "history.csv"
 _READ, _PROBE = ".read.json", ".probe"
+_WORTH_KEEPING_SECONDS = 60  # of reading, when the run is then refused
 
 # What describes a finished run, and goes when that run changes.
 RESULTS = (METRICS, REPORT)
@@ -49,7 +52,7 @@ class RunFolder:
         if not self.folder.is_local:
             self._records = GrowingObjects(self.folder, self.write)
         self._in_doubt: Manifest | None = None  # whose write was broken off, and may yet land
-        self._uses_read = False
+        self._reading_seconds: float | None = None  # once ``read_once`` has given a graph
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RunFolder, (self.folder,)
@@ -143,16 +146,18 @@ class RunFolder:
 
         No manifest names it until the first checkpoint, so a run that it is to replace stays whole.
         """
-        left, self._uses_read = self.unpublished(), True
+        left = self.unpublished()
         if left and left["made_of"] == made_of and self.folder.exists(left["graph"]):
+            self._reading_seconds = math.inf
             return left["graph"]
         if left:
             self._forget_read()
             self.sweep("graph")
-        path = self.fresh("graph")
+        path, began = self.fresh("graph"), time.monotonic()
         read(self.folder / path)
         self.folder.sync(path)
         self.write_json(_READ, {"graph": path, "inputs": inputs, "made_of": made_of})
+        self._reading_seconds = time.monotonic() - began
         return path
 
     def _forget_read(self) -> None:
@@ -224,11 +229,14 @@ class RunFolder:
         self.folder.write(_PROBE, b"")
         self.folder.remove_many([_PROBE])
 
-    def _leave(self, claim: Claim, is_new: bool, is_refused: bool) -> None:
+    def _leave(self, claim: Claim, is_new: bool, error: BaseException | None) -> None:
         claim.confirm()
         self._records.flush()
-        if is_refused and self._uses_read:  # bad input leaves nothing behind
-            self._forget_read()
+        # A run that is refused leaves nothing behind, unless it would cost much to read again.
+        if isinstance(error, InputError) and (seconds := self._reading_seconds) is not None:
+            is_worth_keeping = seconds >= _WORTH_KEEPING_SECONDS
+            if isinstance(error, DamageError) or not is_worth_keeping:
+                self._forget_read()
         self.sweep()
         if self._in_doubt is None:
             claim.give_up()
@@ -254,6 +262,6 @@ class RunFolder:
             except BaseException as error:
                 # A lost claim is the cause of whatever followed, such as files that went missing.
                 with suppress(OSError):
-                    self._leave(claim, is_new, isinstance(error, InputError))
+                    self._leave(claim, is_new, error)
                 raise
-            self._leave(claim, is_new, is_refused=False)
+            self._leave(claim, is_new, None)

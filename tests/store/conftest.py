@@ -8,15 +8,25 @@ from urllib.parse import urlsplit
 
 import pytest
 
+import dtransx
 from dtransx.store import s3_requests
 from dtransx.store.folder import Folder
 from dtransx.store.s3_requests import Connection
+from tests.support import tiny_config
 
 
 @pytest.fixture(params=["disk", "s3"])
 def folder(request, tmp_path):
     place = request.getfixturevalue("bucket") if request.param == "s3" else tmp_path / "folder"
     return Folder(str(place))
+
+
+@pytest.fixture(scope="session")
+def finished(client, tmp_path_factory):
+    """A run on a disk that no test changes."""
+    output = tmp_path_factory.mktemp("finished")
+    dtransx.run(tiny_config(output=output, training={"epochs": 2}), client)
+    return output
 
 
 @pytest.fixture

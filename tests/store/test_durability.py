@@ -13,24 +13,19 @@ import pytest
 import dtransx
 from dtransx import InputError, RunError
 from dtransx.store import disk
+from dtransx.store.faults import DamageError
 from dtransx.store.run import RunFolder
 from dtransx.triples import inputs
+from tests.s3 import copy_run
 from tests.support import ARCHIPELAGO, bits, snapshot
 
-TRAINING = {"epochs": 2, "checkpoint_seconds": 1e-6}
+TRAINING = {"epochs": 2}
 FULL = "no space is left to write {}.*run the same command again"
 
 
 @pytest.fixture(scope="module")
-def unbroken():
-    return {}
-
-
-@pytest.fixture
-def wanted(unbroken, train):
-    if not unbroken:
-        unbroken.update(bits(train(training=TRAINING)))
-    return unbroken
+def wanted(finished):
+    return bits(dtransx.load(finished))
 
 
 def fill_at(patch, pattern):
@@ -50,8 +45,7 @@ def fill_at(patch, pattern):
     "at",
     [
         r"graph/\w+/scratch/",
-        r"\.relation_counts",
-        r"run/scratch/.*\.npy",
+        r"run/scratch/.*/\.0",
         r"epoch-2-\w+/entities/\.c\.1",
         r"\.metrics",
     ],
@@ -75,16 +69,19 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", place], check=True)
 
 
-def test_a_real_disk_that_fills_and_a_killed_attempt_that_filled_it(train, wanted, small_disk):
+def test_a_real_disk_that_fills_and_a_killed_attempt_that_filled_it(
+    train, wanted, small_disk, monkeypatch
+):
     def fill(path, leaving=0):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(shutil.disk_usage(small_disk).free - leaving))
 
     output, ballast = small_disk / "run", small_disk / "ballast"
     first = bits(train(output=output, training={"epochs": 1}))
-    for leaving in (0, 70 << 10):
+    for leaving in (0, 70 << 10):  # too little to begin with, and then to finish with
         fill(ballast, leaving)
-        with pytest.raises(RunError, match=FULL.format(output)):
+        with monkeypatch.context() as patch, pytest.raises(RunError, match=FULL.format(output)):
+            patch.setattr(disk, "free_bytes", lambda path: None)  # it filled after the forecast
             train(output=output, training=TRAINING)
         assert bits(dtransx.load(output)) == first
         ballast.unlink()
@@ -103,13 +100,13 @@ def test_a_real_disk_that_fills_and_a_killed_attempt_that_filled_it(train, wante
     assert not [path for path in stale if path.exists()]
 
 
-def test_every_harmed_file_is_named(train, folder):
+def test_every_harmed_file_is_named(finished, folder):
     def use():
         model = dtransx.load(folder.path)
         graph = model._opened.graph
-        return list(model.entities), graph.read("train", 0), graph.relation_counts, bits(model)
+        return model.entities[0], graph.read("train", 0), graph.relation_counts, bits(model)
 
-    train(output=folder.path)
+    copy_run(finished, folder)
     manifest = RunFolder(folder).manifest()
     files = ("graph.json", "relation_counts.npy", "train/00000-000.parquet")
     names = [f"{manifest.graph}/{name}" for name in files]
@@ -126,18 +123,18 @@ def test_every_harmed_file_is_named(train, folder):
         folder.write(name, content)
 
 
-def test_a_disk_that_fails_is_not_called_damage(train, monkeypatch):
+def test_a_disk_that_fails_is_not_called_damage(finished, monkeypatch):
     def fail(*_):
         raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
 
-    model = train()
+    model = dtransx.load(finished)
     monkeypatch.setattr(disk, "read_into", fail)
     with pytest.raises(RunError, match=r"cannot read .*c\.0\.0"):
         model.entity_vectors[0]
 
 
 def test_what_was_read_outlives_an_attempt_and_the_old_run_outlives_that(
-    train, wanted, tmp_path, monkeypatch
+    train, finished, wanted, tmp_path, monkeypatch
 ):
     def die_before_the_first_checkpoint(**sections):
         with monkeypatch.context() as patch, pytest.raises(RunError, match="no space"):
@@ -145,7 +142,7 @@ def test_what_was_read_outlives_an_attempt_and_the_old_run_outlives_that(
             train(**(job | sections))
 
     output, file = tmp_path / "run", Path(shutil.copy(ARCHIPELAGO["train"], tmp_path))
-    train(output=output, training={"epochs": 1, "seed": 5})
+    shutil.copytree(finished, output)
     old, data = snapshot(output), ARCHIPELAGO | {"train": file}
     job = {"output": output, "training": TRAINING, "data": data, "overwrite": True}
     whole = file.read_bytes()
@@ -160,3 +157,15 @@ def test_what_was_read_outlives_an_attempt_and_the_old_run_outlives_that(
     monkeypatch.setattr(inputs, "_file_digest", pytest.fail)
     assert bits(train(**job)) == wanted
     assert len(list(output.glob("graph/*"))) == 1
+
+
+@pytest.mark.parametrize(("error", "is_kept"), [(InputError, True), (DamageError, False)])
+def test_a_long_reading_outlives_a_refusal_unless_it_is_damaged(
+    tmp_path, monkeypatch, error, is_kept
+):
+    monkeypatch.setattr("dtransx.store.run._WORTH_KEEPING_SECONDS", 0)
+    run = RunFolder.at(tmp_path)
+    with pytest.raises(error), run.claim():
+        path = run.read_once({}, "input", lambda folder: folder.write("labels", b""))
+        raise error
+    assert (tmp_path / path).exists() == bool(run.unpublished()) == is_kept

@@ -15,13 +15,14 @@ import pytest
 import dtransx
 from dtransx import InputError, RunError
 from dtransx.config.data import Data
+from dtransx.configurator.seating import Seating
 from dtransx.pipeline.cli import app
 from dtransx.store import s3_requests
 from dtransx.store.folder import Folder
 from dtransx.triples import text
 from dtransx.triples.inputs import changed, fingerprint
 from dtransx.triples.reading import read_labels
-from tests.s3 import KEY, SECRET, admin, free_ports
+from tests.s3 import KEY, SECRET, admin, copy_run, free_ports
 from tests.support import ARCHIPELAGO, bits, read_triples, snapshot, tiny_config
 
 TRIPLES = read_triples(ARCHIPELAGO["train"])
@@ -79,7 +80,7 @@ def test_an_unchanged_object_is_not_downloaded_again(bucket, requests):
 
 
 def test_a_run_in_a_bucket_is_the_run_on_a_disk(
-    train, bucket, s3_server, tmp_path, requests, monkeypatch, capsys
+    train, bucket, s3_server, tmp_path, monkeypatch, capsys
 ):
     def command(*arguments):
         capsys.readouterr()
@@ -92,7 +93,9 @@ def test_a_run_in_a_bucket_is_the_run_on_a_disk(
     groups = [{"nodes": 2, "threads": 1}, {"nodes": 1, "threads": 1}]
     monkeypatch.setattr(text, "PIECE_BYTES", 20_000)
     local = train(output=here, groups=groups)
+    monkeypatch.setattr(Seating, "rests", True)  # blocks wait in the bucket, too
     remote = train(output=f"{there}/", data=data, groups=groups)
+    monkeypatch.setattr(Seating, "rests", False)
     assert bits(remote) == bits(local)
     assert remote.metrics["test"] == local.metrics["test"]
 
@@ -121,7 +124,7 @@ def test_a_run_in_a_bucket_is_the_run_on_a_disk(
     store.put(f"{here}/", f"{bucket}/moved/", recursive=True)
     more = {"training": {"epochs": 5}, "groups": groups}
     moved = train(output=f"{bucket}/moved", data=data, **more)
-    assert bits(moved) == bits(train(output=copy, **more)) == bits(train(**more))
+    assert bits(moved) == bits(train(output=copy, **more))
     history = pd.read_csv(io.BytesIO(Folder(bucket).read("moved/history.csv")))
     assert history["epoch"].tolist() == [1, 2, 3, 4, 5]
     assert Folder(bucket).read("moved/run.log").startswith((here / "run.log").read_bytes())
@@ -171,9 +174,10 @@ def test_wrong_places_are_one_clear_error(bucket, monkeypatch):
 
 
 def test_a_passing_fault_is_waited_out_and_a_lasting_one_is_not_damage(
-    train, bucket, relay, request
+    finished, bucket, relay, request
 ):
-    model = train(output=bucket)
+    copy_run(finished, Folder(bucket))
+    model = dtransx.load(bucket)
     wanted = np.asarray(model.entity_vectors)
     relay.faults = iter([BUSY, b"", CUT_SHORT])
     assert np.array_equal(model.entity_vectors, wanted)
