@@ -97,7 +97,7 @@ def test_every_model_has_defaults_under_every_loss(model, loss):
         ("groups.0.power=0", "groups.0.power"),
         ("cluster.memory_limit=lots", "cluster.memory_limit"),
         ("cluster.dashboard=here", "cluster.dashboard"),
-        ("output=s3://bucket/run", "output"),
+        ("output=ftp://host/run", "output"),
     ],
 )
 def test_what_cannot_work_is_refused_by_key(overrides, message):
