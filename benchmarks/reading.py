@@ -63,12 +63,15 @@ if __name__ == "__main__":
         )
         figures = []
         for command in commands:
+            before = sum(os.times()[2:4])
             gauge, output = measure(command, env=os.environ | {"PYSTOW_HOME": temporary})
             reading, started, *counts = json.loads(output)
             if counts != sizes:
                 sys.exit(f"{command[0]} read {counts} triples and entities, not {sizes}")
-            figures.append([reading, started, gauge.seconds, gauge.memory / 1e6])
+            cpu = sum(os.times()[2:4]) - before
+            figures.append([reading, started, gauge.seconds, cpu, gauge.memory / 1e6])
     header("{:,} lines, {:,} entities".format(*sizes), "dtransx", "PyKEEN", "Ratio")
-    names = "Reading, s", "With the cluster's start, s", "With imports too, s", "Peak memory, MB"
+    names = "Reading, s", "With the cluster's start, s", "With imports too, s"
+    names = *names, "CPU time of it all, s", "Peak memory, MB"
     for name, ours, theirs in zip(names, *figures, strict=True):
         row(name, f"{ours:,.1f}", f"{theirs:,.1f}", f"{theirs / ours:.1f}")

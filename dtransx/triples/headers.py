@@ -53,6 +53,11 @@ def _any_of(words: Iterable[str]) -> str:
 _END = _any_of(word for tier in _CONVENTIONS for convention in tier for word in convention[:2])
 END_NAME = f"(?i)^{_END}[ _-]?{_any_of(suffix for tier in _SUFFIXES for suffix in tier)}$"
 """A pattern for the name of a head or tail column, to search whole tables with."""
+_ANY_NAME = _any_of(
+    word for tier in (*_CONVENTIONS, [*_RELATIONS]) for words in tier for word in words
+)
+COLUMN_NAME = rf"(?i)^[#?\s_-]*{_ANY_NAME}\s*$|:(?:start|end)[ _-]?id|{END_NAME}"
+"""Like `END_NAME`, for any of a triple's three columns."""
 
 
 def normal(cell: str) -> str:

@@ -12,7 +12,7 @@ from dtransx.store.labels import TEXT
 from dtransx.triples import tally as reasons
 from dtransx.triples.columns import Layout, Row
 from dtransx.triples.formats.base import Batch, mask
-from dtransx.triples.headers import END_NAME, sure_triple_columns
+from dtransx.triples.headers import COLUMN_NAME, END_NAME, sure_triple_columns
 from dtransx.triples.tally import RowError, Tally, escape
 
 LISTS = pa.list_(TEXT)
@@ -73,6 +73,10 @@ def _header_like(
     values: pa.Array, firsts: NDArray[np.int32], rows: NDArray[np.int64], layout: Layout
 ) -> list[int]:
     """The rows that have a name of a head or tail column where a label should be."""
+    if layout.width == 3:  # then a header has a name where the relations are, and those are few
+        relations = values.take(firsts[rows] + layout.indices["relation"]).unique()
+        if not mask(pc.match_substring_regex(relations, COLUMN_NAME)).any():
+            return []
     found = np.zeros(len(rows), bool)
     for role in ("head", "tail"):  # at most one of them now holds the relation's name
         labels = values.take(firsts[rows] + layout.indices[role])
