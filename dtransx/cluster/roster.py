@@ -203,6 +203,8 @@ class Roster:
             entry.refusal = f"{worker} did not get through its checks within {longest:g} s"
         elif isinstance(error := vetting.exception(), InputError):
             entry.refusal = str(error)
+        elif isinstance(error, RunError):  # the client's own trouble, such as a full disk
+            raise error
         elif error:
             if entry.age < self._seconds and self._vet:  # it may be dying, which we will soon see
                 entry.vetting = in_background(self._vet, worker)

@@ -36,6 +36,12 @@ def _check_input(source: Source, record: dict[str, Any]) -> None:
             raise InputError(f"{source.name}: its file of that name has other content")
 
 
+def _has_files(folder: Folder) -> bool:
+    with suppress(OSError, ImportError):
+        return bool(folder.names())
+    return False
+
+
 def _examine(
     who: str, output: str, probe: Folder, inputs: list[_Input], origin: Folder | None
 ) -> dict[str, str]:
@@ -49,9 +55,10 @@ def _examine(
     for source, record in inputs:
         try:
             _check_input(source, record)
-        except (InputError, ImportError) as error:
-            raise InputError(f"{source.key}: {who} cannot read {error}; {_SHARE}") from None
-    if origin and not origin.names():
+        except (InputError, ImportError, OSError) as error:
+            fault = str(error).removeprefix("cannot read ")
+            raise InputError(f"{source.key}: {who} cannot read {fault}; {_SHARE}") from None
+    if origin and not _has_files(origin):
         raise InputError(f"training.start_from: {who} does not see {origin}; {_SHARE}")
     return machine()
 
