@@ -107,7 +107,9 @@ class Trial:
         unbroken = dtransx.run(tiny_config(**sections, output=folder / "unbroken"), reference, True)
         is_same = bits(unbroken) == bits(dtransx.load(self.output))
         noticed = f"{max(self.noticed):.1f} s" if self.noticed else ""
-        lost = "{} ({:.1f} s)".format(*map(max, zip(*self.lost, strict=True))) if self.lost else ""
+        lost = (
+            "{:.3g} ({:.1f} s)".format(*map(max, zip(*self.lost, strict=True))) if self.lost else ""
+        )
         row(fault, epochs, noticed, lost, "yes" if is_same else "NO")
 
 
@@ -213,7 +215,7 @@ def growth(site: Site, folder: Path, seconds: int = 20) -> None:
 def main() -> None:
     only = arguments(__doc__, ["kills", "hosts"]).only
     print(f"{hardware()}; cluster.wait_seconds={WAIT}, training.checkpoint_seconds={INTERVAL}")
-    header("Fault", "Epochs", "Noticed within", "Most epochs repeated", "Same bits")
+    header("Fault", "Epochs", "Reported within", "Most epochs repeated", "Same bits")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         hosts = stack.enter_context(network(folder / "own"))

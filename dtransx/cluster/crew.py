@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
-from concurrent import futures as threads
+from concurrent.futures import Future as Outcome
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -71,9 +71,8 @@ class Crew:
             else:
                 has_answered = True
                 if roster.vetting and not (self._is_assembled and is_enough()):
-                    began = time.monotonic()
-                    threads.wait(roster.vetting, TICK)
-                    time.sleep(max(began + TICK / 10 - time.monotonic(), 0))
+                    time.sleep(TICK / 10)
+                    is_done(roster.vetting[0])
                     continue
                 if is_enough():
                     return
@@ -182,7 +181,7 @@ class Crew:
 
     def _outcome(
         self,
-        outcome: "threads.Future[Any]",
+        outcome: "Outcome[Any]",
         needs: Collection[str],
         futures: "Sequence[Future]" = (),
     ) -> Any:
