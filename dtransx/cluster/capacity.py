@@ -6,10 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from dtransx.cluster.crew import Worker
+from dtransx.config.settings import Device
+
+
+def suited(workers: Sequence[Worker], device: Device) -> list[Worker]:
+    """Those that may run a device's nodes. CPU nodes go to GPU workers only for want of others."""
+    if device == "cuda":
+        return [each for each in workers if each.gpu]
+    return [each for each in workers if not each.gpu] or list(workers)
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """Machines and cores are those for CPU nodes."""
+
     workers: tuple[Worker, ...]
     machines: int
     cores: int
@@ -20,11 +30,13 @@ class Capacity:
         """The workers were made to suit the settings, so the machine says what there is."""
         from dask.system import CPU_COUNT
 
-        return cls(tuple(workers), 1, CPU_COUNT, CPU_COUNT)
+        cores = max(CPU_COUNT - sum(bool(each.gpu) for each in workers), 1)
+        return cls(tuple(workers), 1, cores, cores)
 
     @classmethod
     def of(cls, workers: Sequence[Worker]) -> "Capacity":
-        threads, hosts = [each.threads for each in workers], {each.host for each in workers}
+        own = suited(workers, "cpu")
+        threads, hosts = [each.threads for each in own], {each.host for each in own}
         return cls(tuple(workers), len(hosts), sum(threads), min(threads))
 
 

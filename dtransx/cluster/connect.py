@@ -5,19 +5,22 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
+from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Security
 from distributed.comm.core import FatalCommClosedError
 from distributed.utils import silence_logging_cmgr
 
+from dtransx.cluster.gpu import gpu_cluster
 from dtransx.cluster.patience import LONG, NoAnswerError, within
 from dtransx.cluster.shape import LOOPBACK, local_workers
+from dtransx.cluster.worker import Worker
 from dtransx.config.settings import Cluster, Settings
 from dtransx.errors import InputError, RunError
 
@@ -72,6 +75,12 @@ def _security(roles: tuple[str, ...], is_needed: bool) -> Security:
     return security
 
 
+def _cpu_cluster(workers: Sequence[Worker], **options: Any) -> LocalCluster:
+    """It has no workers until it is sure to be closed."""
+    threads, memory = workers[0].threads, workers[0].memory
+    return LocalCluster(n_workers=0, threads_per_worker=threads, memory_limit=memory, **options)
+
+
 def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     if settings.cluster.worker_names:
         raise InputError("cluster.worker_names needs cluster.address, the workers' scheduler")
@@ -93,10 +102,8 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
     try:
         with warnings.catch_warnings(), _deaf_to_interrupts():
             warnings.filterwarnings("ignore", "Port .* is already in use")  # we show the one taken
-            cluster = LocalCluster(
-                n_workers=0,  # until it is sure to be closed
-                threads_per_worker=workers[0].threads,
-                memory_limit=workers[0].memory,
+            cluster = (gpu_cluster if settings.needs_gpu else _cpu_cluster)(
+                workers,
                 security=security,
                 # Without these four, Dask listens on every interface.
                 host=LOOPBACK,

@@ -17,6 +17,7 @@ class Worker:
     threads: int
     memory: int  # its limit in bytes, or 0 for none
     name: str = field(default="", kw_only=True)
+    gpu: int = field(default=0, kw_only=True)  # its bytes; see gpu.workers_for
 
     @classmethod
     def of(cls, address: str, facts: dict[str, Any]) -> "Worker":

@@ -8,6 +8,8 @@ from dtransx.config.data import Data
 from dtransx.config.numbers import Amount, Count, Positive, Whole
 from dtransx.config.section import Section
 
+Device = Literal["cpu", "cuda"]
+
 
 class Piece(Section):
     """A section whose further keys are the arguments of the piece that it names."""
@@ -79,14 +81,16 @@ class Training(Section):
 
 
 class Group(Section):
-    nodes: Count | None = Field(default=None, le=1024, description="default: one for each machine")
+    nodes: Count | None = Field(
+        default=None, le=1024, description="default: one for each machine or GPU"
+    )
     threads: Count | None = Field(default=None, le=1024, description="of each node")
     hands: Count | None = Field(
         default=None, ge=2, le=2048, description="default: 2 for each node, more if memory is short"
     )
-    device: Literal["cpu"] = Field(default="cpu", description="what the nodes train on")
+    device: Device = Field(default="cpu", description="what the nodes train on")
     power: Positive | None = Field(
-        default=None, description="relative speed; default: nodes x threads"
+        default=None, description="relative speed; default: nodes x threads, or 50 for each GPU"
     )
 
     @field_validator("hands")
@@ -166,3 +170,7 @@ class Settings(Section):
     evaluation: Evaluation = Evaluation()
     cluster: Cluster = Cluster()
     output: str = Field(description="the run folder")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return any(group.device == "cuda" for group in self.groups)

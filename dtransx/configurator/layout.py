@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dtransx.config.settings import Settings
+from dtransx.config.settings import Device, Settings
 from dtransx.layout import PIB, Grid
 
 
@@ -19,6 +19,7 @@ class Layout:
     threads: tuple[int, ...]
     powers: tuple[float, ...]
     hands: tuple[int, ...]
+    devices: tuple[Device, ...]
 
     @classmethod
     def of(cls, settings: Settings, entities: int) -> "Layout":
@@ -29,13 +30,22 @@ class Layout:
             tuple(group.threads or 1 for group in groups),
             tuple(group.power or 1.0 for group in groups),
             tuple(group.hands or 2 * (group.nodes or 1) for group in groups),
+            tuple(group.device for group in groups),
         )
 
+    @property
+    def best_device(self) -> Device:
+        return "cuda" if "cuda" in self.devices else "cpu"
+
+    def groups_on(self, device: Device) -> list[int]:
+        return [group for group, own in enumerate(self.devices) if own == device]
+
     def pooled(self) -> "Layout":
-        """All the nodes as one group."""
-        nodes = sum(self.pib.nodes)
+        """The best device's nodes as one group. In a tournament, GPUs would wait for any others."""
+        nodes = sum(self.pib.nodes[group] for group in self.groups_on(self.best_device))
         pib, hands = PIB(self.grid.count, (nodes,)), full_hands(max(self.hands), nodes)
-        return Layout(self.grid, pib, (min(self.threads),), (sum(self.powers),), (hands,))
+        threads, power = min(self.threads), sum(self.powers)
+        return Layout(self.grid, pib, (threads,), (power,), (hands,), (self.best_device,))
 
     def room_rows(self, group: int) -> int:
         """The most rows in two of a group's hands."""

@@ -13,6 +13,9 @@ _BYTES_PER_TRIPLE = 56  # of a bucket: the triples, the set of them, and their o
 _BYTES_PER_ROW = 16  # of a room: its factor on the rate, and its hand
 _HUB = 0.1  # the share of the triples that one entity may have
 _SHARE_BYTES_PER_TRIPLE = 12
+# Allowances for CUDA's libraries on the host; and on the GPU, for those and the routines' scratch.
+_CUDA_HOST_BYTES, _CUDA_BYTES = 1 << 30, 3 << 29
+_SHARE_OF_GPU = 0.85  # CuPy's pool leaves gaps
 
 
 def movers(threads: int) -> int:
@@ -39,16 +42,40 @@ class Sizes:
         return self.relations * self.relation_row
 
 
+def _bucket(sizes: Sizes, layout: Layout, group: int) -> float:
+    """The most bytes that a bucket's triples take."""
+    hands, triples = layout.hands[group], sizes.triples * layout.powers[group] / sum(layout.powers)
+    return triples * _BYTES_PER_TRIPLE * ((2 / hands + _HUB) / (hands - 1) if hands > 2 else 1)
+
+
 def _task(sizes: Sizes, layout: Layout, group: int, rests: bool) -> float:
     """A running task of the group, without the blocks that are results of Dask's."""
-    hands, threads, rows = layout.hands[group], layout.threads[group], layout.room_rows(group)
-    bucket = sizes.triples * layout.powers[group] / sum(layout.powers)
-    if hands > 2:
-        bucket *= (2 / hands + _HUB) / (hands - 1)
+    threads, rows = layout.threads[group], layout.room_rows(group)
     copies = 3 + 2 * threads * (threads > 1)  # of the relations
     moving = 2 * movers(threads) * layout.grid.block_rows
     tables = (moving + rows * rests) * sizes.entity_row + copies * sizes.relation_table
-    return tables + rows * _BYTES_PER_ROW + bucket * _BYTES_PER_TRIPLE
+    return tables + rows * _BYTES_PER_ROW + _bucket(sizes, layout, group)
+
+
+def _running(
+    sizes: Sizes, layout: Layout, nodes: Sequence[int], threads: int, rests: bool
+) -> float:
+    """The tasks that run at once, and the merges of the relations."""
+    tasks = []
+    for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
+        tasks += [_task(sizes, layout, group, rests)] * (1 if here == total else here)
+    merging = max(layout.pib.nodes) + len(nodes) + sum(map(bool, nodes))
+    return sum(sorted(tasks)[-threads:]) + merging * sizes.relation_table
+
+
+def _held(sizes: Sizes, layout: Layout, nodes: Sequence[int]) -> float:
+    """A node holds its part of a replica before a step and after it, with what it was lent; and
+    in a merge, the other groups' rows too."""
+    merges, tables = len(nodes) > 1, 0.0
+    for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
+        copies = (2 if layout.hands[group] == 2 else 3) + merges
+        tables += copies * here / total + merges * here / sum(layout.pib.nodes)
+    return tables * sizes.entity_table
 
 
 def least_limit(
@@ -56,19 +83,20 @@ def least_limit(
 ) -> int:
     """The memory limit for a worker of ``threads`` threads that runs so many nodes of each group.
 
-    Unless blocks rest in the store, a node holds its part of a replica before a step and after
-    it, with what it was lent; and in a merge, the other groups' rows too.
+    Dask counts blocks on a GPU against it too.
     """
-    groups, tasks, held = len(nodes), [], 0.0
-    for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
-        tasks += [_task(sizes, layout, group, rests)] * (1 if here == total else here)
-        copies = (2 if layout.hands[group] == 2 else 3) + (groups > 1)
-        held += copies * here / total + (groups > 1) * here / sum(layout.pib.nodes)
-    merging = (max(layout.pib.nodes) + groups + sum(map(bool, nodes))) * sizes.relation_table
-    need = IDLE_BYTES + _COMPILED_BYTES + sum(sorted(tasks)[-threads:]) + merging
+    need = IDLE_BYTES + _COMPILED_BYTES + _running(sizes, layout, nodes, threads, rests)
+    need += _CUDA_HOST_BYTES * any(nodes[group] for group in layout.groups_on("cuda"))
     if rests:
         return round(need / _SHARE_WITH_ROOMS)
-    return round((need + held * sizes.entity_table) / _SHARE_WITH_REPLICAS)
+    return round((need + _held(sizes, layout, nodes)) / _SHARE_WITH_REPLICAS)
+
+
+def least_gpu(sizes: Sizes, layout: Layout, nodes: Sequence[int], threads: int, stays: bool) -> int:
+    """Likewise, of its GPU. Unless blocks stay there, it holds only each task's two hands."""
+    nodes = [here * (own == "cuda") for here, own in zip(nodes, layout.devices, strict=True)]
+    need = _CUDA_BYTES + _running(sizes, layout, nodes, threads, rests=not stays)
+    return round((need + stays * _held(sizes, layout, nodes)) / _SHARE_OF_GPU) * any(nodes)
 
 
 def disk(sizes: Sizes, groups: int, rests: bool, checkpoints: int) -> int:

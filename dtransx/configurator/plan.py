@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dtransx.cluster.capacity import Capacity
+from dtransx.cluster.capacity import Capacity, suited
 from dtransx.config.settings import Group, Settings
 from dtransx.configurator.layout import Layout, full_hands
 from dtransx.configurator.memory import Sizes
@@ -14,23 +14,30 @@ _MOST_BLOCKS, _MOST_FOR_HANDS = 512, 4096
 _MOST_HANDS = 256  # beyond, an epoch would move the model hundreds of times
 _TRIPLES_PER_THREAD = 20_000  # in a step; with fewer, threads mostly wait for each other
 _QUERIES_PER_THREAD = 64  # in a batch
+GPU_POWER = 50  # a guess at one GPU's speed, in threads
 _TRIPLES_PER_VALIDATION = 50_000
 _SPARSE = 5  # triples for each entity; with fewer, a model overfits sooner
 
 
 def _groups(settings: Settings, capacity: Capacity, triples: int, least: int) -> Iterator[Group]:
     """With at least ``least`` hands, unless those are stated."""
-    count = len(settings.groups)
-    machines = max(capacity.machines // count, 1)
-    nodes = [g.nodes or min(machines, (g.hands or 2 * machines) // 2) for g in settings.groups]
-    cores = min(capacity.cores // sum(nodes), capacity.widest)
-    for group, own in zip(settings.groups, nodes, strict=True):
+    count, on_gpu = len(settings.groups), [group.device == "cuda" for group in settings.groups]
+    places = capacity.machines, len(suited(capacity.workers, "cuda"))
+    most = [max(places[kind] // on_gpu.count(kind), 1) for kind in on_gpu]
+    nodes = [
+        group.nodes or min(own, (group.hands or 2 * own) // 2)
+        for group, own in zip(settings.groups, most, strict=True)
+    ]
+    on_cores = sum(own for own, kind in zip(nodes, on_gpu, strict=True) if not kind)
+    cores = min(capacity.cores // max(on_cores, 1), capacity.widest)
+    for group, own, is_gpu in zip(settings.groups, nodes, on_gpu, strict=True):
         hands = group.hands or full_hands(least, own)
         useful = triples // (count * hands * (hands - 1) // 2 * _TRIPLES_PER_THREAD)
         if settings.negatives.shared:
             useful = min(useful, settings.training.batch_size // _QUERIES_PER_THREAD)
-        threads = group.threads or max(min(cores, useful), 1)
-        chosen = {"nodes": own, "threads": threads, "power": group.power or float(own * threads)}
+        threads = group.threads or (1 if is_gpu else max(min(cores, useful), 1))
+        power = group.power or float(own * (GPU_POWER if is_gpu else threads))
+        chosen = {"nodes": own, "threads": threads, "power": power}
         yield group.model_copy(update=chosen | {"hands": hands})
 
 
@@ -53,13 +60,15 @@ def _within_memory(settings: Settings, capacity: Capacity, sizes: Sizes) -> Sett
         laid = _laid_out(settings, capacity, sizes, least)
         layout, warms_up = Layout.of(laid, sizes.entities), settings.merge.warmup_epochs > 0
         seating = Seating.of(layout, sizes, warms_up, capacity.workers)
-        if (worker := seating.too_small(rests=True)) is None:
+        worker = seating.too_small(rests=True) or seating.gpu_too_small(stays=False)
+        if worker is None:
             return laid
-        tried.append((seating.need(worker, rests=True), worker.memory, laid))
+        need = seating.need(worker, rests=True) + seating.gpu_need(worker, stays=False)
+        tried.append((need, seating, laid))
         if all(group.hands for group in settings.groups):
             break
-    _, too_little, nearest = min(tried, key=lambda each: each[0])
-    if others := [each for each in capacity.workers if not 0 < each.memory <= too_little]:
+    _, seating, nearest = min(tried, key=lambda each: each[0])
+    if others := seating.roomier(capacity.workers):
         return _within_memory(settings, Capacity.of(others), sizes)
     return nearest
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from dask.utils import format_bytes
 
-from dtransx.cluster.capacity import place
+from dtransx.cluster.capacity import place, suited
 from dtransx.cluster.crew import Worker
 from dtransx.configurator.layout import Layout
-from dtransx.configurator.memory import Sizes, least_limit
+from dtransx.configurator.memory import Sizes, least_gpu, least_limit
 
 Seats = tuple[tuple[Worker, int], ...]  # by node: a worker, and one of its seats
 
@@ -37,11 +37,21 @@ class Seating:
     def of(
         cls, layout: Layout, sizes: Sizes, warms_up: bool, workers: Sequence[Worker]
     ) -> "Seating":
-        threads = max(layout.threads)
-        seats = [(each, n) for each in workers for n in range(max(each.threads // threads, 1))]
-        chosen = place(len(seats), layout.pib.nodes, layout.powers)
-        taken = tuple(tuple(seats[number] for number in own) for own in chosen)
-        return cls(layout, sizes, warms_up and len(taken) > 1, taken)
+        taken: dict[int, Seats] = {}
+        for device in set(layout.devices):
+            groups = layout.groups_on(device)
+            threads = max(layout.threads[group] for group in groups)
+            seats = [
+                (each, n)
+                for each in suited(workers, device)
+                for n in range(1 if device == "cuda" else max(each.threads // threads, 1))
+            ]
+            nodes = [layout.pib.nodes[group] for group in groups]
+            powers = [layout.powers[group] for group in groups]
+            for group, own in zip(groups, place(len(seats), nodes, powers), strict=True):
+                taken[group] = tuple(seats[number] for number in own)
+        by_group = tuple(taken[group] for group in sorted(taken))
+        return cls(layout, sizes, warms_up and len(taken) > 1, by_group)
 
     @classmethod
     def fitting(
@@ -49,21 +59,52 @@ class Seating:
     ) -> "Seating":
         """Like ``of``, but without the workers that are too small, while there are others."""
         seating = cls.of(layout, sizes, warms_up, workers)
-        if (small := seating.too_small(rests=True)) is not None:
-            others = [each for each in workers if not 0 < each.memory <= small.memory]
-            if others:
-                return cls.fitting(layout, sizes, warms_up, others)
-        return seating
+        others = seating.roomier(workers)
+        return cls.fitting(layout, sizes, warms_up, others) if others else seating
+
+    def roomier(self, workers: Sequence[Worker]) -> list[Worker]:
+        """If a worker is too small, the workers without it and its like, should they suffice."""
+        if small := self.too_small(rests=True):
+            like = [each for each in workers if 0 < each.memory <= small.memory]
+        elif small := self.gpu_too_small(stays=False):
+            like = [each for each in workers if each.gpu <= small.gpu]
+        else:
+            return []
+        others = [each for each in workers if each not in like or bool(each.gpu) != bool(small.gpu)]
+        return others if suited(others, self.layout.best_device) else []
 
     @cached_property
     def busy(self) -> list[Worker]:
         return list(dict.fromkeys(worker for own in self.seats for worker, _ in own))
 
+    @property
+    def pooled(self) -> Seats:
+        """Those of the one group that warms up."""
+        groups = self.layout.groups_on(self.layout.best_device)
+        return tuple(seat for group in groups for seat in self.seats[group])
+
+    def _ways(self, worker: Worker) -> Iterator[tuple[Layout, list[int]]]:
+        """Each layout that the run has at some time, and the worker's nodes in its groups."""
+        yield self.layout, [sum(each is worker for each, _ in own) for own in self.seats]
+        if self.warms_up:
+            yield self.layout.pooled(), [sum(each is worker for each, _ in self.pooled)]
+
     def need(self, worker: Worker, rests: bool) -> int:
         """The least memory limit under which the worker can run its nodes."""
-        nodes = [sum(each is worker for each, _ in own) for own in self.seats]
-        ways = [(self.layout, nodes)] + [(self.layout.pooled(), [sum(nodes)])] * self.warms_up
+        ways = self._ways(worker)
         return max(least_limit(self.sizes, *way, worker.threads, rests) for way in ways)
+
+    def gpu_need(self, worker: Worker, stays: bool) -> int:
+        return max(least_gpu(self.sizes, *way, worker.threads, stays) for way in self._ways(worker))
+
+    def gpu_too_small(self, stays: bool) -> Worker | None:
+        short = (each for each in self.busy if 0 < each.gpu < self.gpu_need(each, stays))
+        return min(short, key=lambda each: each.gpu, default=None)
+
+    @property
+    def stays(self) -> bool:
+        """Whether blocks can stay on the GPUs between the steps that train them."""
+        return not self.rests and self.gpu_too_small(stays=True) is None
 
     def too_small(self, rests: bool) -> Worker | None:
         short = (each for each in self.busy if 0 < each.memory < self.need(each, rests))
@@ -76,12 +117,13 @@ class Seating:
 
     def shortfall(self) -> str | None:
         """Why the run cannot fit, if it cannot."""
-        if (worker := self.too_small(rests=True)) is None:
-            return None
-        return (
-            f"a worker needs a memory limit of {format_bytes(self.need(worker, rests=True))}, "
-            f"and has {format_bytes(worker.memory)}"
-        )
+        if worker := self.too_small(rests=True):
+            need, has = map(format_bytes, (self.need(worker, rests=True), worker.memory))
+            return f"a worker needs a memory limit of {need}, and has {has}"
+        if worker := self.gpu_too_small(stays=False):
+            need, has = map(format_bytes, (self.gpu_need(worker, stays=False), worker.gpu))
+            return f"a GPU needs {need} of memory, and has {has}"
+        return None
 
     def warnings(self, workers: Sequence[Worker]) -> Iterator[str]:
         if idle := [each for each in workers if each not in self.busy]:

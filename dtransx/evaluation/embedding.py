@@ -30,9 +30,14 @@ def finite(values: np.ndarray) -> np.ndarray:
 class Embedding:
     recipe: Recipe
     checkpoint: Checkpoint
+    on_gpu: bool = False  # whether ranking runs there
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Embedding, (self.recipe, self.checkpoint)  # without the tables read so far
+        return Embedding, (
+            self.recipe,
+            self.checkpoint,
+            self.on_gpu,
+        )  # not the tables read
 
     @property
     def scorer(self) -> Scorer:

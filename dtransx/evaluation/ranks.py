@@ -11,7 +11,8 @@ from dtransx.evaluation.known import Answers, known_answers
 from dtransx.evaluation.limits import Limit
 from dtransx.lanes.cache import kernel
 from dtransx.models.base import HEAD, TAIL
-from dtransx.routines.scoring import Scorer, lengths
+from dtransx.recipes.recipe import Built
+from dtransx.routines.scoring import lengths
 
 RAW, FILTERED = 0, 1
 TILE_QUERIES, TILE_ENTITIES = 256, 1024
@@ -62,24 +63,29 @@ def _count_clear_wins(
     return found
 
 
-class _Tally:
+class Tally:
     """For each query, how many other candidates are ahead of its answer. A tie is half of one."""
 
     def __init__(
         self,
-        scorer: Scorer,
+        built: Built,
         queries: np.ndarray,
         scores: np.ndarray,
         answers: np.ndarray,
         known: Answers,
     ) -> None:
-        self._scorer, self._queries, self._scores = scorer, queries, scores
+        self._built, self._queries, self._scores = built, queries, scores
         self._answers, self._known = answers, known
         self._near = np.empty((TILE_QUERIES * TILE_ENTITIES, 3), np.int64)
         self.ahead = np.zeros((len(queries), 2))
 
+    @property
+    def tile(self) -> tuple[int, int]:
+        """The most queries and entities in one call of ``add``."""
+        return TILE_QUERIES, TILE_ENTITIES
+
     def add(self, some: slice, ids: np.ndarray, points: np.ndarray, sizes: np.ndarray) -> None:
-        scorer, queries, scores = self._scorer, self._queries[some], self._scores[some]
+        scorer, queries, scores = self._built.scorer, self._queries[some], self._scores[some]
         values, errors = scorer.estimate(queries, points, sizes)
         middle = scorer.comparable(scores)
         known = self._known.of(some)
@@ -88,12 +94,16 @@ class _Tally:
         if found < 0:
             finite(values)
         if found:
-            query, candidate, is_known = self._near[:found].T
-            exact = finite(scorer.exact(queries, points, self._near[:found, :2]))
-            share = (exact > scores[query]) + 0.5 * (exact == scores[query])
-            share *= ids[candidate] != self._answers[some][query]
-            ahead[:, RAW] += np.bincount(query, share, len(queries))
-            ahead[:, FILTERED] += np.bincount(query, share * (1 - is_known), len(queries))
+            self._settle(some, ids, points, self._near[:found])
+
+    def _settle(self, some: slice, ids: np.ndarray, points: np.ndarray, near: np.ndarray) -> None:
+        """Decide (query, candidate, is known) rows by their exact scores."""
+        (query, candidate, is_known), queries = near.T, self._queries[some]
+        exact = finite(self._built.scorer.exact(queries, points, near[:, :2]))
+        share = (exact > self._scores[some][query]) + 0.5 * (exact == self._scores[some][query])
+        share *= ids[candidate] != self._answers[some][query]
+        self.ahead[some, RAW] += np.bincount(query, share, len(queries))
+        self.ahead[some, FILTERED] += np.bincount(query, share * (1 - is_known), len(queries))
 
 
 class Questions(NamedTuple):
@@ -137,13 +147,17 @@ def count_ahead(
 ) -> np.ndarray:
     """By query and kind, among the entities of ``span``. ``known`` has no answer below those."""
     _, asked, answers, _ = queries.questions
-    tally = _Tally(embedding.scorer, queries.vectors, queries.scores, answers, known)
+    kind = Tally
+    if embedding.on_gpu:
+        from dtransx.evaluation.cuda_ranks import CudaTally as kind
+    tally = kind(embedding.recipe.built, queries.vectors, queries.scores, answers, known)
+    most_queries, most_entities = tally.tile
     for run, ids, points in embedding.candidates(asked, limit, span):
-        for offset in range(0, len(points), TILE_ENTITIES):
-            tile = slice(offset, offset + TILE_ENTITIES)
+        for offset in range(0, len(points), most_entities):
+            tile = slice(offset, offset + most_entities)
             sizes = lengths(points[tile])
-            for start in range(run.start, run.stop, TILE_QUERIES):
-                some = slice(start, min(start + TILE_QUERIES, run.stop))
+            for start in range(run.start, run.stop, most_queries):
+                some = slice(start, min(start + most_queries, run.stop))
                 tally.add(some, ids[tile], points[tile], sizes)
     return tally.ahead
 

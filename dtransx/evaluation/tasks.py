@@ -5,13 +5,14 @@ The counts of the spans add up exactly, so the ranks do not depend on how the wo
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 
 from dtransx.cluster.allowance import giving_back, task_allowance
 from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.gpu import workers_for
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.known import ANSWER_BYTES, answers_by_span, known_triples
 from dtransx.evaluation.ranks import Queries, Questions, count_ahead
@@ -104,14 +105,19 @@ def rank_triples(
     ranks = np.empty((len(triples), 2, 2))
     if not len(triples):
         return ranks
-    allowance, calls = task_allowance(crew.workers()), Graph()
+    workers = workers_for(crew, embedding.on_gpu)
+    allowance, calls = task_allowance(workers), Graph()
+    gpus = [each.address for each in workers if each.gpu]
+    slots, scorers = len(gpus) or sum(each.threads for each in workers), cycle(gpus or [None])
     count, *shape = embedding.entities.shape
     most = allowance // (4 * _VECTORS_PER_TRIPLE * 4 * int(np.prod(shape)))
-    batches, spans = _cut(len(triples), count, crew.threads, min(max(most, 1), _MOST_PER_TASK))
+    batches, spans = _cut(len(triples), count, slots, min(max(most, 1), _MOST_PER_TASK))
 
     def rank_batch(some: np.ndarray) -> Handle:
         if len(spans) == 1:
-            return calls(name, None, partial(_rank_whole, embedding, graph, allowance, some))
+            return calls(
+                name, next(scorers), partial(_rank_whole, embedding, graph, allowance, some)
+            )
         ids = np.unique(some[:, ::2])
         fetched = [
             calls(name, None, partial(_fetch, embedding, own))
@@ -119,7 +125,7 @@ def rank_triples(
         ]
         queries = calls(name, None, partial(_ask, embedding, some), *fetched)
         ahead = [
-            calls(name, None, partial(_ahead, embedding, graph, allowance, span), queries)
+            calls(name, next(scorers), partial(_ahead, embedding, graph, allowance, span), queries)
             for span in spans
         ]
         return calls(name, None, partial(_add_up, some), *ahead)
@@ -127,9 +133,9 @@ def rank_triples(
     order = np.argsort(triples[:, 1], kind="stable")
     cut = np.array_split(order, batches)
     # A few at a time, since the queries of a batch wait in memory for its spans
-    together = batches if len(spans) == 1 else -(-2 * crew.threads // len(spans))
+    together = batches if len(spans) == 1 else -(-2 * slots // len(spans))
     for first in range(0, batches, together):
         handles = [rank_batch(triples[some]) for some in cut[first : first + together]]
-        found = crew.gather(submit(crew, handles))
+        found = crew.gather(submit(crew, handles), gpus)
         ranks[np.concatenate(cut[first : first + together])] = np.concatenate(found)
     return ranks

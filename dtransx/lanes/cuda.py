@@ -8,20 +8,24 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import config, cuda
 from numba.extending import overload
 
-from dtransx.lanes import arithmetic, form
+from dtransx.lanes import arithmetic, cuda_simulator, form
 from dtransx.lanes.cache import bind
-from dtransx.lanes.cuda_simulator import SimulatedWarp
+from dtransx.lanes.cuda_arrays import StandIn, each_array, resident
 from dtransx.lanes.form import Real
 
-WARP = 32
+if not config.ENABLE_CUDASIM:
+    from dtransx.lanes.cuda_loops import indices
+
+WARP, WARPS_PER_BLOCK = 32, 4
 _EVERY_LANE = 0xFFFFFFFF
-_BLOCK, _MOST_BLOCKS = 128, 2**16
+_BLOCK, _MOST_BLOCKS = WARP * WARPS_PER_BLOCK, 2**16
 _one_simulation = threading.Lock()  # the simulator takes a second launch for a device call
 
 # Bound anew for each kernel.
@@ -29,7 +33,9 @@ ITEM: Any = None
 WIDTH = 1
 
 
-def _on_a_warp(function: Callable[..., Any]) -> Callable[[form.Function], form.Function]:
+def on_a_warp(function: Callable[..., Any]) -> Callable[[form.Function], form.Function]:
+    """Register the body that compiled kernels run in place of ``function``."""
+
     def register(body: form.Function) -> form.Function:
         if not config.ENABLE_CUDASIM:
             options = {"forceinline": True}
@@ -39,33 +45,38 @@ def _on_a_warp(function: Callable[..., Any]) -> Callable[[form.Function], form.F
     return register
 
 
-@_on_a_warp(form.lanes)
+@on_a_warp(form.lanes)
 def _lanes(count: int) -> range:
-    return range(cuda.laneid, count, WARP)
+    return indices(cuda.laneid & (WARP - 1), count, WARP)  # the compiler knows no bound on laneid
 
 
-@_on_a_warp(form.lane_sum)
+@on_a_warp(form.lane_sum)
 def _lane_sum(value: Real) -> Real:
     for distance in (16, 8, 4, 2, 1):
         value += cuda.shfl_xor_sync(_EVERY_LANE, value, distance)
     return value
 
 
-@_on_a_warp(form.lane_max)
+@on_a_warp(form.lane_max)
 def _lane_max(value: Real) -> Real:
     for distance in (16, 8, 4, 2, 1):
         value = max(value, cuda.shfl_xor_sync(_EVERY_LANE, value, distance))
     return value
 
 
-@_on_a_warp(form.lane_sync)
+@on_a_warp(form.lane_sync)
 def _lane_sync() -> None:
     cuda.syncwarp(_EVERY_LANE)
 
 
-@_on_a_warp(arithmetic.exp)
+@on_a_warp(arithmetic.exp)
 def _exp(x: Real) -> Real:
     return math.exp(x)
+
+
+@on_a_warp(arithmetic.maximum)
+def _maximum(a: Real, b: Real) -> Real:
+    return max(a, b)
 
 
 def _entry(count: int, args: tuple[Any, ...]) -> None:
@@ -83,40 +94,54 @@ class Kernel:
 
     def __init__(self, item: Callable[..., None], width: int = 1) -> None:
         self._item, self._width = item, width
-        self.entry = self._bound(item)
+        self.entry = self._bound(item, width)
         self._compiled = cuda.jit(self.entry)
 
     def __call__(self, count: int, *args: Any) -> None:
         """Launch. Arrays among ``args`` must be on the device; tuples may nest."""
+        self.given(*args)(count)
+
+    def given(self, *last: Any) -> Callable[..., None]:
+        """``launch(count, *first)``, for launches that differ only in some first numbers."""
+        return partial(self._launch, each_array(_for_numba, last))
+
+    def _launch(self, last: tuple[Any, ...], count: int, *first: Any) -> None:
         if count == 0:  # an empty grid is an error
             return
         if config.ENABLE_CUDASIM:
-            self._simulate(count, args)
+            self._simulate(count, first + last)
             return
         blocks = min(-(-count * self._width // _BLOCK), _MOST_BLOCKS)
-        self._compiled[blocks, _BLOCK](count, args)
+        self._compiled[blocks, _BLOCK](count, first + last)
 
-    def _bound(self, item: Callable[..., None]) -> Callable[..., None]:
-        key = f"{self._item.__module__}.{self._item.__qualname__}/{self._width}"
-        return bind(_entry, key, ITEM=item, WIDTH=self._width)
+    def _bound(self, item: Callable[..., None], width: int) -> Callable[..., None]:
+        key = f"{self._item.__module__}.{self._item.__qualname__}/{width}"
+        return bind(_entry, key, ITEM=item, WIDTH=width)
 
     def _simulate(self, count: int, args: tuple[Any, ...]) -> None:
+        lanes = cuda_simulator.LANES
+        width = min(self._width, lanes)
         # As a device function, the item finds the simulator's ``cuda`` in its own module.
-        warp = SimulatedWarp(cuda.jit(self._item, device=True), self._width)
-        blocks = min(-(-count * self._width // WARP), 2)  # threads are slow to start
-        with _one_simulation:
-            cuda.jit(self._bound(warp))[blocks, WARP](count, args)
+        warp = cuda_simulator.SimulatedWarp(cuda.jit(self._item, device=True), width)
+        blocks = min(-(-count * width // lanes), 2)  # threads are slow to start
+        with _one_simulation, cuda_simulator.short_turns():
+            cuda.jit(self._bound(warp, width))[blocks, lanes](count, args)
         if warp.errors:
             raise warp.errors[0]
 
 
+def _for_numba(array: Any) -> Any:
+    """Numba takes CuPy's arrays as they are, but then looks at each one anew in every launch."""
+    if isinstance(array, StandIn):
+        return array.view(np.ndarray)
+    if config.ENABLE_CUDASIM or hasattr(array, "__cuda_ndarray__"):
+        return resident(array)
+    return cuda.as_cuda_array(array, sync=False)
+
+
 def to_device(value: Any) -> Any:
-    """Copy an array to the GPU, or every array in a tuple."""
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map(to_device, value))
-    if isinstance(value, np.ndarray):
-        return cuda.to_device(np.ascontiguousarray(value))
-    return value
+    """Copy an array to the GPU, or every array in a tuple, with no need of CuPy."""
+    return each_array(lambda array: cuda.to_device(np.ascontiguousarray(array)), value)
 
 
 # Small launches are part of the work here: the first hop, the top of a prefix sum.

@@ -1,6 +1,7 @@
 """Whether CUDA can be used, and if not, what is missing."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
 
 from dtransx.errors import InputError
@@ -13,6 +14,28 @@ def require_gpu() -> None:
     """Raise unless kernels can run: on a GPU, or in the simulator if the user switched it on."""
     if problem := missing():
         raise InputError(f"CUDA was asked for, but {problem}")
+
+
+def missing_for_training() -> str | None:
+    """As ``missing``, for what training and ranking need beyond kernels."""
+    from numba import config
+
+    if (problem := missing()) or config.ENABLE_CUDASIM:
+        return problem
+    for module, package in (("cupy", "CuPy"), ("dask_cuda", "dask-cuda")):
+        try:
+            import_module(module)
+        except ImportError as error:
+            is_absent, reason = error.name == module, " ".join(str(error).split())
+            fault = "is not installed" if is_absent else f"does not load ({reason})"
+            return f"{package} {fault}; {_INSTALL}"
+    try:
+        import_module("cupy.cuda").cublas  # noqa: B018 (CuPy loads the library here)
+    except ImportError as error:
+        return f"cuBLAS does not load ({' '.join(str(error).split())}); {_INSTALL}"
+    if os.environ.get("CUPY_TF32", "0") != "0":
+        return "CUPY_TF32 is set, and would round scores too coarsely to rank them; unset it"
+    return None
 
 
 def missing() -> str | None:

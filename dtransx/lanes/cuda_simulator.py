@@ -1,15 +1,29 @@
 """The lanes of a warp in Numba's simulator, where each is a Python thread and none can shuffle."""
 
 import operator
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from dtransx.lanes.form import Real, stand_ins
 
+LANES = 32  # any power of 2 shows the same arithmetic, and fewer are faster
 _PATIENCE = 120  # seconds; lanes that never meet have diverged
+
+
+@contextmanager
+def short_turns() -> Iterator[None]:
+    """The simulator polls its threads without rest, and would hold up every lane for a turn."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 class SimulatedWarp:

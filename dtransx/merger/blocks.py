@@ -1,4 +1,4 @@
-"""A block's rows are an array in a worker's memory, or they rest in the store."""
+"""A block's rows are in a worker's memory or its GPU's, or they rest in the store."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from dtransx.cluster.crew import Setback
 from dtransx.configurator.memory import movers
+from dtransx.lanes.device_rows import AnyRows
 from dtransx.layout import Grid
 from dtransx.store.checkpoint import Checkpoint, Sheet
 from dtransx.store.folder import Folder
@@ -32,7 +33,7 @@ class Away(ABC):
         out[:] = self.read()
 
 
-Block = np.ndarray | Away
+Block = AnyRows | Away
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,13 @@ class Resting(Away):
             raise Setback(f"{self.folder / self.name} is damaged")
 
 
-def rows_of(block: Block) -> np.ndarray:
+def at_hand(block: Block) -> AnyRows:
     return block.read() if isinstance(block, Away) else block
+
+
+def rows_of(block: Block) -> np.ndarray:
+    """On the host."""
+    return np.asarray(at_hand(block))
 
 
 def move_each(move: Callable[[int], Result], blocks: Iterable[int], threads: int) -> list[Result]:

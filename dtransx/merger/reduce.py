@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from dtransx.cluster.calls import Graph, Handle
+from dtransx.lanes.device_rows import any_on_device
 from dtransx.layout import PIB
-from dtransx.merger.blocks import Resting, rows_of
+from dtransx.merger.blocks import Resting, at_hand, rows_of
 from dtransx.merger.replica import Parcel, Replica
 from dtransx.merger.rule import merge_replicas
 from dtransx.merger.weights import Weights
@@ -27,11 +28,14 @@ def _merge(merger: Merger, block: int | None, *parcels: Parcel) -> Parcel:
     groups, weights = len(merger.weights.groups), merger.weights.of(block)
     held: list = [parcel.relations if block is None else parcel.blocks[block] for parcel in parcels]
     kind = "relation" if block is None else "entity"
-    replicas, start = map(rows_of, held[:groups]), map(rows_of, held[groups:])
-    merged = merge_replicas(merger.recipe.built, kind, replicas, weights, *start)
+    replicas, start = map(at_hand, held[:groups]), map(at_hand, held[groups:])
+    built, on_device = merger.recipe.built, any_on_device(held)  # no table moves just to be merged
+    merged = merge_replicas(built, kind, replicas, weights, *start, on_device=on_device)
     if block is None:
         return Parcel(relations=merged)
-    return Parcel({block: Resting.write(merger.store, block, merged) if merger.store else merged})
+    if merger.store:
+        return Parcel({block: Resting.write(merger.store, block, rows_of(merged))})
+    return Parcel({block: merged})
 
 
 def merge_groups(

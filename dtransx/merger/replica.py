@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dtransx.cluster.calls import Graph, Handle
+from dtransx.lanes.device_rows import AnyRows
 from dtransx.layout import PIB
 from dtransx.merger.blocks import Block
 from dtransx.merger.rule import Touched
@@ -28,7 +27,7 @@ class Parcel:
     """What a task returns. Tasks never change a parcel, since Dask may run them again."""
 
     blocks: dict[int, Block] = field(default_factory=dict)
-    relations: np.ndarray | None = None
+    relations: AnyRows | None = None
     touched: Touched | None = None
     tallies: tuple[Tally, ...] = ()
 

@@ -6,23 +6,26 @@ bits, and accumulators add up their increases by taking a weight of 1.
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dtransx.lanes.cache import kernel
-from dtransx.lanes.form import ZERO
+from dtransx.lanes.cuda_arrays import enough_memory
+from dtransx.lanes.device_rows import AnyRows, any_on_device
 from dtransx.merger.weights import proportions
 from dtransx.recipes.recipe import Built
+from dtransx.routines.merging import add_change
 
-_ROUNDING = np.float32(1e-5)
+if TYPE_CHECKING:
+    from dtransx.merger.cuda_sum import CudaSum
 
 
 class Touched(NamedTuple):
     """The relations that a node or a thread trained, and on how many triples each."""
 
     ids: np.ndarray
-    rows: np.ndarray
+    rows: AnyRows
     counts: np.ndarray
 
 
@@ -37,49 +40,69 @@ def _add_changes(
     moved: np.ndarray,
 ) -> None:
     for n in range(len(ids)):
-        target, before, after, weight = out[ids[n]], base[ids[n]], rows[n], weights[n]
-        differs = False
-        for i in range(len(adding)):
-            differs |= after[i] != before[i]
-        if differs:
+        if add_change(out[ids[n]], base[ids[n]], rows[n], weights[n], adding):
             moved[ids[n]] = True
-            for i in range(len(adding)):
-                value = target[i] + max(weight, adding[i]) * (after[i] - before[i])
-                # Rounding must not take an average of squares below zero.
-                is_rounding = (value < ZERO) & (value > -_ROUNDING * before[i]) & (after[i] >= ZERO)
-                target[i] = ZERO if is_rounding else value
 
 
+class Sum:
+    """A base, and the changes from it that have been added so far."""
+
+    def __init__(self, built: Built, kind: str, base: AnyRows) -> None:
+        self._base, self._adding = np.asarray(base), built.adding[kind]
+        self._out, self._moved = self._base.copy(), np.zeros(len(base), bool)
+        self._restore = built.restore[kind]
+
+    def add(self, ids: np.ndarray, rows: AnyRows, weights: np.ndarray) -> None:
+        change = ids, np.asarray(rows), weights
+        _add_changes(self._out, self._base, *change, self._adding, self._moved)
+
+    def replace(self, ids: np.ndarray, rows: AnyRows) -> AnyRows:
+        """The result, where one replica alone has changed anything."""
+        self._out[ids] = rows
+        return self._out
+
+    def result(self) -> AnyRows:
+        self._restore(self._out, np.flatnonzero(self._moved))  # averaging breaks constraints
+        return self._out
+
+
+def _begin(built: Built, kind: str, base: AnyRows, on_device: bool) -> "Sum | CudaSum":
+    if not on_device:
+        return Sum(built, kind, base)
+    from dtransx.merger.cuda_sum import CudaSum
+
+    return CudaSum(built, kind, base)
+
+
+@enough_memory()
 def merge_replicas(
     built: Built,
     kind: str,
-    replicas: Iterable[np.ndarray],
+    replicas: Iterable[AnyRows],
     weights: np.ndarray,
-    start: np.ndarray | None = None,
-) -> np.ndarray:
+    start: AnyRows | None = None,
+    *,
+    on_device: bool = False,
+) -> AnyRows:
     """Merge the same rows of every group. Only accumulators need the rows at the round's start."""
     first = next(others := iter(replicas))  # they may be read one at a time
     base = first if start is None else start
-    out, ids, moved = base.copy(), np.arange(len(base)), np.zeros(len(base), bool)
+    total, ids = _begin(built, kind, base, on_device), np.arange(len(base))
     for rows, own in zip(chain([first], others), weights, strict=True):
         if rows is not base:
-            _add_changes(out, base, ids, rows, own, built.adding[kind], moved)
-    built.restore[kind](out, np.flatnonzero(moved))  # averaging breaks constraints
-    return out
+            total.add(ids, rows, own)
+    return total.result()
 
 
-def merge_touched(built: Built, start: np.ndarray, copies: Sequence[Touched]) -> np.ndarray:
+@enough_memory()
+def merge_touched(built: Built, start: AnyRows, copies: Sequence[Touched]) -> AnyRows:
     """Merge the relations that some nodes, or threads, each trained from ``start``."""
-    out = start.copy()
+    total = _begin(built, "relation", start, any_on_device(copy.rows for copy in copies))
     if len(copies) == 1:
-        out[copies[0].ids] = copies[0].rows
-        return out
-    counts, moved = np.zeros((len(copies), len(start)), np.int64), np.zeros(len(start), bool)
+        return total.replace(copies[0].ids, copies[0].rows)
+    counts = np.zeros((len(copies), len(start)), np.int64)
     for own, copy in zip(counts, copies, strict=True):
         own[copy.ids] = copy.counts
     for weights, copy in zip(proportions(counts), copies, strict=True):
-        _add_changes(
-            out, start, copy.ids, copy.rows, weights[copy.ids], built.adding["relation"], moved
-        )
-    built.restore["relation"](out, np.flatnonzero(moved))
-    return out
+        total.add(copy.ids, copy.rows, weights[copy.ids])
+    return total.result()

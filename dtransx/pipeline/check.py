@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.gpu import workers_for
 from dtransx.cluster.shape import local_workers
 from dtransx.config.settings import Settings
 from dtransx.config.stated import PIECES, Config
@@ -39,7 +40,7 @@ def check(config: Config, overrides: Sequence[str] = ()) -> list[str]:
 
         with connect(settings) as client:
             crew = Crew(client, cluster.worker_names, cluster.wait_seconds)
-            capacity = Capacity.of(crew.workers())
+            capacity = Capacity.of(workers_for(crew, settings.needs_gpu))
     else:
         capacity = Capacity.local(local_workers(settings))
     with TemporaryDirectory() as temporary:

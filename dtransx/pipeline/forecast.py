@@ -8,6 +8,7 @@ from dtransx.cluster.crew import Worker
 from dtransx.config.settings import Settings
 from dtransx.configurator.layout import Layout
 from dtransx.configurator.memory import Sizes, disk
+from dtransx.configurator.plan import GPU_POWER
 from dtransx.configurator.seating import TASKS_PER_MEETING, Seating, tasks_per_epoch
 from dtransx.errors import InputError
 from dtransx.monitor.progress import Monitor
@@ -46,7 +47,8 @@ class Forecast:
             other = f"raise or omit {fixed[0]}" if fixed else "lower model.dim"
             if is_resumed:
                 other = "start anew, which chooses more groups.N.hands"
-            raise InputError(f"the run does not fit: {shortfall}; raise {limit}, or {other}")
+            first = f"raise {limit}" if self._seating.too_small(rests=True) else "use larger GPUs"
+            raise InputError(f"the run does not fit: {shortfall}; {first}, or {other}")
         need = self._disk - is_resumed * (sizes.entity_table + sizes.relation_table)
         if (free := output.free_bytes()) is not None and free < need:
             raise InputError(
@@ -64,7 +66,8 @@ class Forecast:
         triple = (negatives.count + 2) * numbers * _SECONDS_PER_NUMBER
         if negatives.shared:
             triple = 2 * negatives.count * self._settings.model.dim * _SECONDS_PER_PRODUCT
-        cores = len({seat for own in self._seating.seats for seat in own}) * max(layout.threads)
+        width = GPU_POWER if self._settings.needs_gpu else max(layout.threads)
+        cores = len({seat for own in self._seating.seats for seat in own}) * width
         return tasks * _SECONDS_PER_TASK, triple * sizes.triples * epochs / cores
 
     def warnings(self) -> Iterator[str]:
@@ -88,7 +91,12 @@ class Forecast:
 
     def _resting(self) -> str | None:
         if (worker := self._seating.too_small(rests=False)) is None:
-            return None
+            if (worker := self._seating.gpu_too_small(stays=True)) is None:
+                return None
+            return (
+                "blocks will return to the host's memory between steps; a GPU with "
+                f"{format_bytes(self._seating.gpu_need(worker, stays=True))} would keep them"
+            )
         return (
             "blocks will rest in the output folder between steps; a memory limit of "
             f"{format_bytes(self._seating.need(worker, rests=False))} would keep them in memory"
@@ -98,10 +106,11 @@ class Forecast:
         layout, sizes, seating = self._layout, self._sizes, self._seating
         yield f"layout: {layout.grid.count} blocks of {layout.grid.block_rows:,} entities"
         for group, power in enumerate(layout.powers):
+            on_gpu, share = layout.devices[group] == "cuda", power / sum(layout.powers)
+            each = "1 (nodes x GPUs)" if on_gpu else f"{layout.threads[group]} (nodes x threads)"
             yield (
-                f"  group {group}: {layout.pib.nodes[group]} x {layout.threads[group]} (nodes x "
-                f"threads), {layout.hands[group]} hands, {power / sum(layout.powers):.0%} of the "
-                "triples"
+                f"  group {group}: {layout.pib.nodes[group]} x {each}, {layout.hands[group]} "
+                f"hands, {share:.0%} of the triples"
             )
         yield (
             f"memory, with optimizer state: {format_bytes(sizes.entity_table)} of entities in "
@@ -111,6 +120,10 @@ class Forecast:
         need, limit = seating.need(worker, seating.rests), worker.memory
         has = format_bytes(limit) if limit else "none"
         yield f"  the busiest worker needs a limit of {format_bytes(need)}, and has {has}"
+        if gpus := [each for each in seating.busy if each.gpu]:
+            worker = max(gpus, key=lambda each: seating.gpu_need(each, seating.stays))
+            gpu_need, has = map(format_bytes, (seating.gpu_need(worker, seating.stays), worker.gpu))
+            yield f"  the busiest GPU needs {gpu_need}, and has {has}"
         if resting := self._resting():
             yield f"  {resting}"
         yield f"disk: up to {format_bytes(self._disk)} in training, beside the stored graph"

@@ -41,7 +41,8 @@ def write_results(
 ) -> None:
     monitor.stage("evaluating")
     graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
-    embedding = Embedding(Recipe.of(settings, manifest.sources), run.checkpoint(manifest.result))
+    recipe, result = Recipe.of(settings, manifest.sources), run.checkpoint(manifest.result)
+    embedding = Embedding(recipe, result, settings.needs_gpu)
     entities, triples, seconds = len(graph.entities), graph.count("train"), state["seconds"]
     metrics: dict[str, Any] = {
         "data": {"entities": entities, "relations": len(graph.relations), "train": triples},

@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import partial
 
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.gpu import workers_for
 from dtransx.config.settings import Settings
 from dtransx.configurator.seating import Seating
 from dtransx.errors import RunError
@@ -49,7 +50,7 @@ class Rounds:
         manifest: Manifest,
         monitor: Monitor,
     ) -> None:
-        self._crew, self._job = crew, job
+        self._crew, self._job, self._needs_gpu = crew, job, settings.needs_gpu
         self._run, self.manifest, self._monitor = run, manifest, monitor
         self._training, self._graph = settings.training, run.graph(manifest)
         self._sizes = sizes_of(job.recipe, self._graph)
@@ -92,7 +93,7 @@ class Rounds:
 
     def _seat(self) -> Seating:
         """On the workers that are there now."""
-        job, workers = self._job, self._crew.workers()
+        job, workers = self._job, workers_for(self._crew, self._needs_gpu)
         seating = Seating.fitting(job.layout, self._sizes, job.warmup_epochs > 0, workers)
         if shortfall := seating.shortfall():
             raise RunError(
@@ -177,7 +178,7 @@ class Rounds:
         self._pace.checkpointed(time.perf_counter() - saving)
         if validate:
             self._monitor.stage(VALIDATING)
-            embedding = Embedding(self._job.recipe, checkpoint)
+            embedding = Embedding(self._job.recipe, checkpoint, self._needs_gpu)
             ranks = rank_triples(self._crew, embedding, self._graph, self._valid, "validate")
             mrr = figures(ranks[..., FILTERED])["mrr"] or 0.0
             state.validations.append((state.epoch, mrr))

@@ -11,6 +11,7 @@ from distributed import Client
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.connect import connect
 from dtransx.cluster.crew import Crew
+from dtransx.cluster.gpu import local_gpus, workers_for
 from dtransx.cluster.machine import difference
 from dtransx.cluster.shape import local_workers
 from dtransx.config.settings import Settings
@@ -78,7 +79,8 @@ def _run_on(
         monitor.stage("reading the data")
         path = recovering(partial(read_graph, request, run, manifest, crew, monitor), "graph")
         manifest = replace(manifest, graph=path)
-        capacity = (Capacity.local if crew.local else Capacity.of)(crew.workers())
+        workers = workers_for(crew, settings.needs_gpu)
+        capacity = (Capacity.local if crew.local else Capacity.of)(workers)
         settings = request.resolved(capacity, run.graph(manifest))
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
@@ -90,7 +92,7 @@ def _run_on(
         monitor.say(lineage.describe())
         for warning in lineage.warnings(settings.training.freeze):
             monitor.warn(warning)
-    forecast = Forecast(settings, request.recipe, graph, crew.workers())
+    forecast = Forecast(settings, request.recipe, graph, workers_for(crew, settings.needs_gpu))
     forecast.announce(run.folder, request.keys, manifest.last is not None, monitor)
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:
@@ -120,7 +122,7 @@ def _run_on_cluster(
         crew = Crew(client, names, cluster.wait_seconds, local=local, vet=vet, warn=monitor.warn)
         stack.callback(crew.abandon)  # a caller's client lives on
         recovering = Recovery(crew, run, monitor)
-        recovering(crew.workers)
+        recovering(partial(workers_for, crew, settings.needs_gpu))
         stack.enter_context(monitor.dashboard(client, run.folder.name))
         if found := difference(manifest.machine, vet.machine):
             monitor.warn(f"the run began on another machine ({found}), {NO_REPEAT}")
@@ -147,6 +149,8 @@ def run(
     request = Request.of(config, overrides)
     folder = RunFolder.at(request.settings.output)
     _refuse_own_origin(request.settings, folder)
+    if request.settings.needs_gpu and client is None and not request.settings.cluster.address:
+        local_gpus()  # before any input is fetched
     monitor = Monitor()
     with folder.claim(monitor.say), monitor:
         for finding in request.try_user_pieces():

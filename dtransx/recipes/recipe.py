@@ -110,6 +110,25 @@ class Built:
     def routine(self) -> Any:
         return SharedRoutine(self.pieces) if self.shared else per_sample_routine(self.pieces)
 
+    @cached_property
+    def cuda_routine(self) -> Any:
+        from dtransx.routines.cuda_per_sample import CudaPerSample
+        from dtransx.routines.cuda_shared import CudaShared
+
+        return (CudaShared if self.shared else CudaPerSample)(self.pieces)
+
+    @cached_property
+    def cuda_restore(self) -> dict[str, Callable[[Any, Any], None]]:
+        from dtransx.routines.cuda_rows import restorer
+
+        return {kind: restorer(row, self._model_key) for kind, row in self.rows.items()}
+
+    @cached_property
+    def cuda_estimator(self) -> Any:
+        from dtransx.routines.cuda_scoring import Estimator
+
+        return Estimator(self._model_key, self.model)
+
 
 @lru_cache(maxsize=64)
 def _built(text: str) -> Built:

@@ -45,7 +45,7 @@ def _place(error: BaseException, paths: tuple[str, ...]) -> tuple[str, int, str]
     ):
         path = next((path for path in paths if path.endswith(found[1].split("../")[-1])), None)
         if path:
-            cause = text[: found.start()].rsplit("Failed in nopython mode pipeline", 1)[-1]
+            cause = re.split(r"Failed in \w+ mode pipeline", text[: found.start()])[-1]
             lines = [line.strip() for line in cause.splitlines()[1:] if line.strip()]
             return path, int(found[2]), "cannot be compiled: " + " ".join(lines[:2])
     return None

@@ -7,12 +7,12 @@ import numpy as np
 
 from dtransx.lanes.arithmetic import clear
 from dtransx.lanes.cache import bind, routine
-from dtransx.lanes.form import ONE, ZERO, Real, lane_sum, lane_sync, lanes, portable
+from dtransx.lanes.form import ONE, ZERO, Real, Vector, lane_sum, lane_sync, lanes, portable
 from dtransx.lanes.memory import aligned, prefetch_row
 from dtransx.routines.parts import Numbers, Rates, Rows, parts, rate_factor
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.projection import projection
-from dtransx.routines.rows import rows_of
+from dtransx.routines.rows import Row, rows_of
 from dtransx.sampling.corruption import ANSWER, FAILED, GIVEN, RELATION, SIDE
 
 # Bound for each set of pieces.
@@ -29,8 +29,9 @@ WEIGH: Any = None
 LOSS: Any = None
 PENALIZE_ENTITY: Any = None
 PENALIZE_RELATION: Any = None
-UPDATE_ENTITY: Any = None
-UPDATE_RELATION: Any = None
+MOVE_ENTITY: Any = None
+MOVE_RELATION: Any = None
+UPDATE: Any = None
 TRAIN_SAMPLE: Any = None
 DIM = RELATION_WIDTH = NEGATIVES = AHEAD = 0
 PENALIZED = False
@@ -49,12 +50,22 @@ class Scratch(NamedTuple):
     marks: np.ndarray
     d_relation: np.ndarray
 
-    @classmethod
-    def of(cls, pieces: Pieces) -> "Scratch":
+    @staticmethod
+    def shapes(pieces: Pieces) -> tuple[tuple[int, ...], ...]:
         dim, candidates = pieces.model.dim, pieces.negatives + 1
         width = rows_of(pieces.model, pieces.inverse)[1].width
-        shapes = ((5, dim), (candidates, dim), (candidates, dim), (3, candidates), (width,))
-        return cls(*(aligned(shape) for shape in shapes))
+        return (5, dim), (candidates, dim), (candidates, dim), (3, candidates), (width,)
+
+    @classmethod
+    def of(cls, pieces: Pieces) -> "Scratch":
+        return cls(*map(aligned, cls.shapes(pieces)))
+
+
+def _move(
+    vector: Vector, row: int, gradient: Vector, rate: Real, numbers: Numbers, scratch: Scratch
+) -> None:
+    """A core has its rows to itself, and steps them in place."""
+    UPDATE(vector, gradient, rate, numbers.optimizer)
 
 
 def _train_sample(
@@ -81,6 +92,7 @@ def _train_sample(
         scores[k], weights[k] = score, ZERO if row == FAILED else ONE  # the same in every lane
     lane_sync()
     WEIGH(scores[1:], weights[1:], numbers.sharpness)
+    lane_sync()
     value, slope = LOSS(
         scores[0], scores[1:], weights[1:], slopes[1:], NEGATIVES, numbers.entities, numbers.loss
     )
@@ -120,10 +132,11 @@ def _train_sample(
         if k == 0 or slopes[k] != ZERO:
             row = sample[ANSWER + k]
             rate = entity_rate * entities.boosts[row]
-            UPDATE_ENTITY(table[row], scratch.gradients[k], rate, numbers.optimizer)
-    UPDATE_ENTITY(given, d_given, entity_rate * entities.boosts[sample[GIVEN]], numbers.optimizer)
+            MOVE_ENTITY(table[row], row, scratch.gradients[k], rate, numbers, scratch)
+    rate = entity_rate * entities.boosts[sample[GIVEN]]
+    MOVE_ENTITY(given, sample[GIVEN], d_given, rate, numbers, scratch)
     rate = relation_rate * relations.boosts[sample[RELATION]]
-    UPDATE_RELATION(relation, d_relation, rate, numbers.optimizer)
+    MOVE_RELATION(relation, sample[RELATION], d_relation, rate, numbers, scratch)
     return value
 
 
@@ -149,10 +162,16 @@ def _on_core(
     return total
 
 
-def sample_step(pieces: Pieces) -> Any:
-    """The lane function that trains one sample and returns its loss."""
+def sample_step(pieces: Pieces, key: str, move: Callable[[Row, Any], Any]) -> Any:
+    """The lane function that trains one sample and returns its loss.
+
+    ``move(row, update)`` binds a function like ``_move`` to a layout and its update in place.
+    """
     names = parts(pieces) | projection(pieces.key, pieces.model)
-    return portable(bind(_train_sample, pieces.key, **names))
+    for row in rows_of(pieces.model, pieces.inverse, pieces.optimizer):
+        kind = row.kind.upper()
+        names[f"MOVE_{kind}"] = portable(move(row, names[f"UPDATE_{kind}"]))
+    return portable(bind(_train_sample, key, **names))
 
 
 def per_sample_routine(pieces: Pieces) -> Callable[..., float]:
@@ -160,4 +179,9 @@ def per_sample_routine(pieces: Pieces) -> Callable[..., float]:
     dim, negatives = pieces.model.dim, pieces.negatives
     ahead = min(8, 2400 // (dim * (negatives + 2)))  # as many samples as a fifth of the L1 cache
     names = {"DIM": dim, "NEGATIVES": negatives, "AHEAD": ahead}
-    return routine(_on_core, pieces.key, TRAIN_SAMPLE=sample_step(pieces), **names)
+
+    def move(row: Row, update: Any) -> Any:
+        return bind(_move, f"{pieces.key}/{row.kind}", UPDATE=update)
+
+    step = sample_step(pieces, pieces.key, move)
+    return routine(_on_core, pieces.key, TRAIN_SAMPLE=step, **names)

@@ -118,20 +118,26 @@ class Scorer:
         self, queries: np.ndarray, points: np.ndarray, others: np.ndarray | None = None
     ) -> Estimates:
         """``others`` are the points' ``lengths``, from a caller that uses the points again."""
-        metric, dim = self.model.metric, self.model.dim
+        metric = self.model.metric
         own, others = lengths(queries), lengths(points) if others is None else others
-        reach = others.max(initial=0)
         with np.errstate(all="ignore"):  # callers refuse what is not finite
             if not metric.from_products:
                 values = np.empty((len(queries), len(points)), np.float32)
                 self._all_pairs(queries, points, values)
-                magnitude = (own + reach) * dim**0.5
             elif metric.is_distance:
                 values = (2 * queries) @ points.T
                 values -= np.square(own).astype(np.float32)[:, None]
                 values -= np.square(others).astype(np.float32)
-                magnitude = np.square(own + reach)
             else:
-                values, magnitude = queries @ points.T, own * reach
-            errors = 2 * (dim + 8) * _ROUNDING * magnitude + 1e-36
-            return Estimates(values, errors.astype(np.float32))
+                values = queries @ points.T
+        return Estimates(values, self.errors(own, others))
+
+    def errors(self, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Of estimates summed in any order, from the ``lengths`` of the queries and the points."""
+        metric, dim, reach = self.model.metric, self.model.dim, others.max(initial=0)
+        with np.errstate(all="ignore"):
+            if not metric.from_products:
+                magnitude = (own + reach) * dim**0.5
+            else:
+                magnitude = np.square(own + reach) if metric.is_distance else own * reach
+            return (2 * (dim + 8) * _ROUNDING * magnitude + 1e-36).astype(np.float32)

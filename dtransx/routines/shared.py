@@ -4,38 +4,33 @@ Threads compute the gradients of fixed slices of a batch, and then apply them by
 has two writers.
 """
 
-import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtransx.lanes.arithmetic import F, add_scaled, clear, dot
+from dtransx.lanes.arithmetic import F, add_scaled, clear
 from dtransx.lanes.cache import routine
-from dtransx.lanes.form import ONE, ZERO, Real, lane_sum, lane_sync, lanes
+from dtransx.lanes.form import ONE, Real
 from dtransx.lanes.memory import prefetch_row
-from dtransx.routines.parts import Numbers, Rates, Rows, parts
+from dtransx.routines.batch_parts import batch_parts
+from dtransx.routines.parts import Numbers, Rates, Rows
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.rows import rows_of
 from dtransx.routines.team import Team
 from dtransx.sampling.corruption import ANSWER, GIVEN, RELATION, SIDE
 
 # Bound for each set of pieces.
+COPY_OTHER: Any = None
+ASK: Any = None
+JUDGE: Any = None
+CARRY_BACK: Any = None
 DIRECTION: Any = None
-QUERY: Any = None
-QUERY_BACKWARD: Any = None
-SCORE: Any = None
-SCORE_BACKWARD: Any = None
-WEIGH: Any = None
-LOSS: Any = None
-PENALIZE_ENTITY: Any = None
-PENALIZE_RELATION: Any = None
 UPDATE_ENTITY: Any = None
 UPDATE_RELATION: Any = None
-DIM = ENTITY_SPAN = RELATION_WIDTH = NEGATIVES = 0
+DIM = ENTITY_SPAN = NEGATIVES = 0
 DISTANCE = False
 
-_NEAREST = F(1e-12)  # products cannot resolve a smaller squared distance
 _AHEAD = 2
 
 
@@ -66,45 +61,25 @@ def _ask(
     for n in range(NEGATIVES):
         if n + _AHEAD < NEGATIVES:
             prefetch_row(entities, others[n + _AHEAD], DIM)
-        source, copy = entities[others[n]], own.others[n]
-        for i in lanes(DIM):
-            copy[i] = source[i]
-        if DISTANCE:
-            own.marks[0, n], own.other_pulls[n] = dot(copy, copy, DIM), ZERO
+        own.marks[0, n] = COPY_OTHER(entities[others[n]], own.others[n])
     for b in range(len(samples)):
         if b + _AHEAD < len(samples):
             prefetch_row(entities, samples[b + _AHEAD, GIVEN], DIM)
             prefetch_row(entities, samples[b + _AHEAD, ANSWER], DIM)
-        relation, side = DIRECTION(relations, samples[b, RELATION], samples[b, SIDE])
-        QUERY(entities[samples[b, GIVEN]], relation, side, own.queries[b], DIM)
-        lane_sync()
-        own.positives[b] = SCORE(own.queries[b], entities[samples[b, ANSWER]], DIM)
+        own.positives[b] = ASK(entities, relations, samples[b], own.queries[b])
 
 
 def _judge(samples: np.ndarray, others: np.ndarray, numbers: Numbers, own: Slice) -> float:
-    squares, scores, weights, total = own.marks[0], own.marks[1], own.marks[2], 0.0
+    marks, total = (own.marks[0], own.marks[1], own.marks[2]), 0.0
+    clear(own.other_pulls, NEGATIVES)
     for b in range(len(samples)):
         row, answer = own.products[b], samples[b, ANSWER]
-        square = dot(own.queries[b], own.queries[b], DIM) if DISTANCE else ZERO
-        for n in lanes(NEGATIVES):
-            if DISTANCE:
-                gap = square + squares[n] - F(2) * row[n]
-                scores[n] = -math.sqrt(_NEAREST if gap < _NEAREST else gap)
-            else:
-                scores[n] = row[n]
-            weights[n] = ZERO if others[n] == answer else ONE
-        WEIGH(scores, weights, numbers.sharpness)
-        value, own.slopes[b] = LOSS(
-            own.positives[b], scores, weights, row, NEGATIVES, numbers.entities, numbers.loss
+        value, own.slopes[b], own.query_pulls[b] = JUDGE(
+            own.queries[b], own.positives[b], answer, others, row, marks, numbers
         )
         total += value
         if DISTANCE:
-            pull = ZERO
-            for n in lanes(NEGATIVES):
-                row[n] = -row[n] / scores[n]
-                pull += row[n]
-                own.other_pulls[n] += row[n]
-            own.query_pulls[b] = lane_sum(pull)
+            add_scaled(own.other_pulls, ONE, row, NEGATIVES)
     return total
 
 
@@ -120,23 +95,11 @@ def _carry_back(
 ) -> float:
     total = 0.0
     for b in range(len(samples)):
-        relation, side = DIRECTION(relations, samples[b, RELATION], samples[b, SIDE])
-        given, answer = entities[samples[b, GIVEN]], entities[samples[b, ANSWER]]
-        query, d_query, at = own.queries[b], own.d_queries[b], first + b
-        d_given, d_answer, d_relation = out.given[at], out.answers[at], out.relations[at]
-        clear(d_given, DIM)
-        clear(d_answer, DIM)
-        clear(d_relation, RELATION_WIDTH)
-        if DISTANCE:
-            add_scaled(d_query, -own.query_pulls[b], query, DIM)
-        lane_sync()
-        SCORE_BACKWARD(query, answer, own.positives[b], own.slopes[b], d_query, d_answer, DIM)
-        lane_sync()
-        QUERY_BACKWARD(given, relation, side, d_query, d_given, d_relation, DIM)
-        lane_sync()
-        total += PENALIZE_ENTITY(given, d_given, numbers.penalty)
-        total += PENALIZE_ENTITY(answer, d_answer, numbers.penalty)
-        total += PENALIZE_RELATION(relation, d_relation, numbers.penalty)
+        query, at = own.queries[b], first + b
+        judged = query, own.d_queries[b], own.positives[b], own.slopes[b], own.query_pulls[b]
+        gradients = out.given[at], out.answers[at], out.relations[at]
+        for penalty in CARRY_BACK(entities, relations, samples[b], judged, gradients, numbers):
+            total += penalty
     if DISTANCE:
         for n in range(NEGATIVES):
             add_scaled(out.negatives[thread, n], -own.other_pulls[n], own.others[n], DIM)
@@ -185,10 +148,7 @@ class SharedRoutine:
     def __init__(self, pieces: Pieces) -> None:
         entity, relation = rows_of(pieces.model, pieces.inverse, pieces.optimizer)
         self._dim, self._width, self._negatives = entity.width, relation.width, pieces.negatives
-        names = parts(pieces) | {
-            "DISTANCE": pieces.model.metric.is_distance,
-            "ENTITY_SPAN": entity.span,
-        }
+        names = batch_parts(pieces) | {"ENTITY_SPAN": entity.span}
         self._ask, self._judge, self._carry_back, self._apply = (
             routine(function, pieces.key, **names)
             for function in (_ask, _judge, _carry_back, _apply)

@@ -39,6 +39,15 @@ def pose(sample: np.ndarray, head: int, relation: int, tail: int, side: Id) -> N
 
 
 @portable
+def pose_at_random(
+    sample: np.ndarray, triple: np.ndarray, head_shares: np.ndarray, random: Bits
+) -> None:
+    """``head_shares`` is each relation's chance of asking for the head."""
+    side = HEAD * (fraction(random) < head_shares[triple[1]])
+    pose(sample, triple[0], triple[1], triple[2], side)
+
+
+@portable
 def _triple(sample: np.ndarray, answer: int) -> tuple[Id, Id, Id]:
     given = np.int64(sample[GIVEN])
     swap = (answer - given) * sample[SIDE]
@@ -67,15 +76,13 @@ def corrupt(
     source: Bits,
     samples: np.ndarray,
 ) -> None:
-    """Write a sample for each chosen triple. ``head_shares`` is the chance of asking for heads.
+    """Write a sample for each chosen triple.
 
     Three short loops let the CPU work on many samples at once, where one long loop does not.
     """
     width = samples.shape[1]
     for s in range(len(chosen)):
-        head, relation, tail = triples[chosen[s], 0], triples[chosen[s], 1], triples[chosen[s], 2]
-        side = HEAD * (fraction(bits(source, s * width)) < head_shares[relation])
-        pose(samples[s], head, relation, tail, side)
+        pose_at_random(samples[s], triples[chosen[s]], head_shares, bits(source, s * width))
     for at in range(FIRST_NEGATIVE, width):
         for s in range(len(chosen)):
             samples[s, at] = member(pool, bits(source, s * width + at))
@@ -99,6 +106,20 @@ def _batch(
     return samples, others
 
 
+def spread_batches(counts: Sequence[int], size: int) -> list[tuple[int, int, int]]:
+    """Each pool's count of queries, cut into equal batches of at most ``size``.
+
+    Returns each batch's pool, first query and stop, with the pools spread evenly among each other.
+    """
+    batches = []
+    for pool, queries in enumerate(counts):
+        count = -(-queries // size)
+        for at in range(count):
+            span = at * queries // count, (at + 1) * queries // count
+            batches.append(((at + 0.5) / count, pool, *span))
+    return [batch[1:] for batch in sorted(batches)]
+
+
 def shared_batches(
     triples: np.ndarray,
     pools: Sequence[Pool],
@@ -112,14 +133,9 @@ def shared_batches(
     """
     order = shuffled(2 * len(triples), sources[0])
     pool_of_query = pool_of_row[triples[:, ::-2]].ravel()[order]  # TAIL is 0, and HEAD 1
-    batches = []
-    for number, pool in enumerate(pools):
-        own = order[pool_of_query == number]
-        count = -(-len(own) // sizes[0])
-        for at in range(count):  # of equal sizes, and spread evenly among the other pools' batches
-            chosen = own[at * len(own) // count : (at + 1) * len(own) // count]
-            batches.append(((at + 0.5) / count, chosen, pool))
-    batches.sort(key=lambda batch: batch[0])
-    for at, (_, chosen, pool) in enumerate(batches):
-        samples, others = _batch(triples, chosen, pool, sizes[1], sources[1], at)
+    queries = [order[pool_of_query == pool] for pool in range(len(pools))]
+    batches = spread_batches([len(own) for own in queries], sizes[0])
+    for at, (pool, first, stop) in enumerate(batches):
+        chosen = queries[pool][first:stop]
+        samples, others = _batch(triples, chosen, pools[pool], sizes[1], sources[1], at)
         yield samples, others, at / len(batches)

@@ -41,12 +41,12 @@ def member(pool: Pool, random: Bits) -> np.int64:
 
 
 @portable
-def _key(known: Known, head: Id, relation: Id, tail: Id) -> Bits:
+def triple_key(known: Known, head: Id, relation: Id, tail: Id) -> Bits:
     return (Bits(head) * Bits(known.relations) + Bits(relation)) * Bits(known.tails) + Bits(tail)
 
 
 @portable
-def _bloom_place(known: Known, key: Bits) -> tuple[np.int64, Bits]:
+def bloom_place(known: Known, key: Bits) -> tuple[np.int64, Bits]:
     mixed = bits(key, 0)
     mask = (Bits(1) << (mixed & Bits(63))) | (Bits(1) << ((mixed >> Bits(6)) & Bits(63)))
     return below(mixed, len(known.bloom)), mask
@@ -55,16 +55,20 @@ def _bloom_place(known: Known, key: Bits) -> tuple[np.int64, Bits]:
 @kernel
 def _fill(known: Known, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> None:
     for i in range(len(heads)):
-        known.keys[i] = _key(known, heads[i], relations[i], tails[i])
-        word, mask = _bloom_place(known, known.keys[i])
+        known.keys[i] = triple_key(known, heads[i], relations[i], tails[i])
+        word, mask = bloom_place(known, known.keys[i])
         known.bloom[word] |= mask
+
+
+def bloom_words(triples: int) -> int:
+    return triples // 3 + 1
 
 
 def known_triples(
     heads: np.ndarray, relations: np.ndarray, tails: np.ndarray, counts: tuple[int, int]
 ) -> Known:
     """Index triples. ``counts`` bounds the relation ids and the tail ids."""
-    known = Known(np.empty(len(heads), Bits), np.zeros(len(heads) // 3 + 1, Bits), *counts)
+    known = Known(np.empty(len(heads), Bits), np.zeros(bloom_words(len(heads)), Bits), *counts)
     _fill(known, heads, relations, tails)
     known.keys.sort()
     return known
@@ -72,8 +76,8 @@ def known_triples(
 
 @portable
 def contains(known: Known, head: Id, relation: Id, tail: Id) -> bool:
-    key = _key(known, head, relation, tail)
-    word, mask = _bloom_place(known, key)
+    key = triple_key(known, head, relation, tail)
+    word, mask = bloom_place(known, key)
     if known.bloom[word] & mask != mask:
         return False
     low, size = 0, len(known.keys)

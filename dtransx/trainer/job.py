@@ -38,6 +38,7 @@ class Job:
     warmup_epochs: int
     freeze: bool  # the rows that come from the origin
     store: Folder | None = None  # where blocks rest between steps, unless they stay in memory
+    stays: bool = False  # whether a GPU keeps the blocks that it has trained
 
     @classmethod
     def of(

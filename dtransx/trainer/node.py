@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Condition
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dtransx.cluster.allowance import give_back
+from dtransx.config.settings import Device
+from dtransx.lanes.cuda_arrays import enough_memory, upload
+from dtransx.lanes.device_rows import AnyRows, DeviceRows, any_on_device, on_device
 from dtransx.layout import Grid
 from dtransx.merger.replica import Parcel, Tally, open_loan
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
@@ -20,8 +23,12 @@ from dtransx.routines.parts import Rows
 from dtransx.routines.team import Team
 from dtransx.trainer.bucket import Bucket, Meeting, meeting_triples
 from dtransx.trainer.job import Job
-from dtransx.trainer.room import Room, room_for
+from dtransx.trainer.lane_check import check_lanes
+from dtransx.trainer.room import AnyRoom, room_for
 from dtransx.trainer.threads import Seat
+
+if TYPE_CHECKING:
+    from dtransx.trainer.cuda_seat import CudaSeat
 
 _rooms: Counter[str] = Counter()  # that are in use in this process, by the run's graph
 _left = Condition()
@@ -35,43 +42,68 @@ class Step(NamedTuple):
 
 
 @contextmanager
-def _room(job: Job, group: int, sources: dict[int, int], lent: Sequence[Parcel]) -> Iterator[Room]:
+def _room(
+    job: Job, group: int, sources: dict[int, int], lent: Sequence[Parcel]
+) -> Iterator[AnyRoom]:
     with _left:
         _rooms[str(job.graph)] += 1
     try:
         if job.store:
             give_back()  # the room may take all that there is
-        yield room_for(job, group, open_loan(sources, lent))
+        with enough_memory():
+            yield room_for(job, group, open_loan(sources, lent))
     finally:
         with _left:
             _rooms.subtract([str(job.graph)])
             _left.notify_all()
 
 
+def _table(parcel: Parcel) -> AnyRows:
+    assert parcel.relations is not None
+    return parcel.relations
+
+
+def _for(device: Device, rows: AnyRows) -> AnyRows:
+    return DeviceRows(on_device(rows)) if device == "cuda" else np.asarray(rows)
+
+
+def _seat(
+    job: Job, bucket: Bucket, tables: Sequence[AnyRows], boosts: Sequence[np.ndarray], team: Team
+) -> "Seat | CudaSeat":
+    """On the device that has the entities' and the relations' rows, to train them in place."""
+    if not any_on_device(tables):
+        entities, relations = map(Rows, map(np.asarray, tables), boosts)
+        return Seat(job, bucket, entities, relations, team)
+    from dtransx.trainer.cuda_seat import CudaSeat
+
+    entities, relations = map(Rows, map(on_device, tables), map(upload, boosts))
+    return CudaSeat(job, bucket, entities, relations)
+
+
 def lend_relations(job: Job, meeting: Meeting, parcel: Parcel) -> Parcel:
     """Only the relations that a bucket touches, for a table too large to send whole."""
     counts = np.bincount(meeting_triples(job.weights.shares, meeting)[:, 1])
     ids = np.flatnonzero(counts)
-    return Parcel(touched=Touched(ids, np.asarray(parcel.relations)[ids], counts[ids]))
+    return Parcel(touched=Touched(ids, _table(parcel)[ids], counts[ids]))
 
 
-def _meet(job: Job, meeting: Meeting, epochs: range, room: Room, relations: Parcel) -> Parcel:
+def _meet(job: Job, meeting: Meeting, epochs: range, room: AnyRoom, relations: Parcel) -> Parcel:
     """Train one bucket. The entities stay in the room; the result has the relations."""
     table, group, blocks = room.take(meeting.blocks), meeting.group, meeting.blocks
     started = time.perf_counter()
     bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
-    entities = Rows(table, np.concatenate([job.entity_boosts(group, block) for block in blocks]))
+    own = np.concatenate([job.entity_boosts(group, block) for block in blocks])
+    boosts = own, job.relation_boosts(bucket.relations)
     if relations.relations is not None:
         touched = relations.relations[bucket.relations]
     else:
         assert relations.touched is not None
         touched = relations.touched.rows.copy()
+    touched = _for(job.layout.devices[group], touched)
 
     tallies = []
     with Team(job.layout.threads[group]) as team, one_blas_thread():
-        seat = Seat(
-            job, bucket, entities, Rows(touched, job.relation_boosts(bucket.relations)), team
-        )
+        seat = _seat(job, bucket, (table, touched), boosts, team)
         for epoch in epochs:
             span = meeting.step / meeting.steps, (meeting.step + 1) / meeting.steps
             place = job.seed, epoch, group, meeting.step, meeting.node
@@ -96,7 +128,7 @@ def train_node(
 def merge_step(job: Job, is_first: bool, start: Parcel, *results: Parcel) -> Parcel:
     """The nodes' relations as one table again. It carries the tallies since the first step."""
     copies = [result.touched for result in results if result.touched]
-    merged = merge_touched(job.recipe.built, np.asarray(start.relations), copies)
+    merged = merge_touched(job.recipe.built, _table(start), copies)
     parcels = results if is_first else (start, *results)
     return Parcel(relations=merged, tallies=tuple(t for parcel in parcels for t in parcel.tallies))
 
@@ -117,20 +149,21 @@ def train_group(
         return replace(relations, blocks=room.leave())
 
 
-def warm_up(job: Job) -> None:
+def warm_up(job: Job, device: Device) -> None:
     """Compile what training calls, so that the run's clock measures training."""
     with _left:  # Dask cannot stop the tasks of a failed attempt, and they need their memory
         _left.wait_for(lambda: not _rooms[str(job.graph)])
     built = job.recipe.built
-    with pointing_into(*built.sources):
-        rng = np.random.default_rng(0)
-        rows = {kind: row.start(rng, 2) for kind, row in built.rows.items()}
-        ones = np.ones(2, np.float32)
+    with pointing_into(*built.sources), enough_memory():
+        rng, ones, is_gpu = np.random.default_rng(0), np.ones(2, np.float32), device == "cuda"
+        rows = {kind: _for(device, row.start(rng, 2)) for kind, row in built.rows.items()}
         for kind, values in rows.items():
-            merge_replicas(built, kind, [values, values.copy()], np.stack([ones, ones]) / 2)
-        entities, relations = (Rows(values, ones) for values in rows.values())
+            replicas = [values, values.copy()]
+            merge_replicas(built, kind, replicas, np.stack([ones, ones]) / 2, on_device=is_gpu)
         meeting = Meeting(0, 0, 0, 1, ([0], [1]), (0, 0), 1)
         bucket = Bucket.of(np.array([[0, 0, 1]], np.int32), Grid(2, 1), meeting)
-        for threads in {min(threads, 2) for threads in job.layout.threads}:
+        for threads in {min(threads, 1 if is_gpu else 2) for threads in job.layout.threads}:
             with Team(threads) as team:
-                Seat(job, bucket, entities, relations, team).train(job.rates(0), ())
+                _seat(job, bucket, [*rows.values()], (ones, ones), team).train(job.rates(0), ())
+        if is_gpu and built.sources:
+            check_lanes(built)

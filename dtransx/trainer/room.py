@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dtransx.merger.blocks import Away, Block, Resting, move_each, rows_of
+from dtransx.lanes import cuda_arrays
+from dtransx.lanes.device_rows import AnyRows, DeviceRows, on_device
+from dtransx.merger.blocks import Away, Block, Resting, at_hand, move_each, rows_of
 from dtransx.store.folder import Folder
 from dtransx.trainer.job import Job
 
@@ -19,9 +21,12 @@ class Room:
         firsts = (at * self._grid.block_rows for at in range(len(blocks)))
         return {b: slice(at, at + self._grid.size(b)) for b, at in zip(blocks, firsts, strict=True)}
 
-    def take(self, blocks: Sequence[int]) -> np.ndarray:
+    def _join(self, blocks: Sequence[int]) -> AnyRows:
+        return np.concatenate([rows_of(self._blocks[block]) for block in blocks])
+
+    def take(self, blocks: Sequence[int]) -> AnyRows:
         """The rows of some sorted blocks, to train in place until the next call."""
-        table = np.concatenate([rows_of(self._blocks[block]) for block in blocks])
+        table = self._join(blocks)
         self._blocks |= {block: table[place] for block, place in self._places(blocks).items()}
         return table
 
@@ -70,5 +75,42 @@ class SmallRoom(Room):
         return self._blocks
 
 
-def room_for(job: Job, group: int, blocks: dict[int, Block]) -> Room:
-    return SmallRoom(job, blocks, group, job.store) if job.store else Room(job, blocks)
+class GpuRoom(Room):
+    """Leaves on the GPU every block that it has trained."""
+
+    def _join(self, blocks: Sequence[int]) -> DeviceRows:
+        return DeviceRows.joined([at_hand(self._blocks[block]) for block in blocks])
+
+
+class VisitedRoom:
+    """For a GPU that cannot keep the model: two hands visit it, and return to a host's room."""
+
+    def __init__(self, home: Room) -> None:
+        self._home = home
+        self._visit: tuple[AnyRows, DeviceRows] | None = None
+
+    def _return(self) -> None:
+        if self._visit:
+            (table, trained), self._visit = self._visit, None
+            cuda_arrays.download(trained.array, np.asarray(table))
+
+    def take(self, blocks: Sequence[int]) -> DeviceRows:
+        self._return()
+        table = self._home.take(blocks)
+        self._visit = table, DeviceRows(on_device(table))
+        return self._visit[1]
+
+    def leave(self) -> dict[int, Block]:
+        self._return()
+        return self._home.leave()
+
+
+AnyRoom = Room | VisitedRoom
+
+
+def room_for(job: Job, group: int, blocks: dict[int, Block]) -> AnyRoom:
+    on_gpu = job.layout.devices[group] == "cuda"
+    if on_gpu and job.stays:
+        return GpuRoom(job, blocks)
+    room = SmallRoom(job, blocks, group, job.store) if job.store else Room(job, blocks)
+    return VisitedRoom(room) if on_gpu else room

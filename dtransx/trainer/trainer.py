@@ -46,7 +46,7 @@ class Trainer:
         self._crew, self._job, self._epochs_per_round = crew, job, epochs_per_round
         self._groups, self._sheets = job.weights.groups, shards.sheets_of(job)
         self._scratch = job.weights.shares.folder / "resting"
-        self._warm: set[str] = set()
+        self._warm: set[tuple[str, str]] = set()
         self._futures: WeakSet[Any] = WeakSet()
         self._round: _Round | None = None
         self.tasks = 0  # in the last call of train
@@ -72,12 +72,15 @@ class Trainer:
 
     def load(self, source: Source, seating: Seating) -> None:
         """Each node of the first group loads its shard, and lends it to the other groups."""
-        job = self._job = replace(self._job, store=self._scratch if seating.rests else None)
-        self._seats, self._needs = seating.seats, {worker.address for worker in seating.busy}
+        store = self._scratch if seating.rests else None
+        job = self._job = replace(self._job, store=store, stays=seating.stays)
+        self._seating, self._needs = seating, {worker.address for worker in seating.busy}
         self._workers = [[worker.address for worker, _ in own] for own in seating.seats]
-        graph, cold = Graph(), sorted(self._needs - self._warm)
-        self._compute([], [graph("compile", address, partial(warm_up, job)) for address in cold])
-        self._warm |= self._needs
+        by_group = zip(self._workers, job.layout.devices, strict=True)
+        cold = {(address, device) for own, device in by_group for address in own} - self._warm
+        graph = Graph()
+        self._compute([], [graph("compile", at, partial(warm_up, job, on)) for at, on in cold])
+        self._warm |= cold
         self._sweep(set())
 
         group, blocks = self._groups[0], []
@@ -96,9 +99,9 @@ class Trainer:
         self.load(Stored(checkpoint, self._sheets), seating)
 
     def _begin_round(self, epoch: int) -> _Round:
-        job, seats = self._job, {group: self._seats[group] for group in self._groups}
+        job, seats = self._job, {group: self._seating.seats[group] for group in self._groups}
         if len(seats) > 1 and epoch < job.warmup_epochs:
-            job, seats = job.pooled(), {0: sum(self._seats, ())}
+            job, seats = job.pooled(), {0: self._seating.pooled}
         start = self._model.blocks, self._model.relations
         return _Round(job, seats, [Replica(job.layout.pib, group, *start) for group in seats])
 

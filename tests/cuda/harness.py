@@ -19,13 +19,16 @@ from collections.abc import Callable, Mapping
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock, patch
 
 import numpy as np
 import pytest
 
-from dtransx.lanes.cuda_check import missing
+from dtransx.lanes import cuda_simulator
+from dtransx.lanes.cuda_arrays import each_array
+from dtransx.lanes.cuda_check import missing_for_training
 
 ARCHITECTURES = ((8, 0), (9, 0))
 _ROOT = Path(__file__).parents[2]
@@ -37,20 +40,46 @@ needs_numba_cuda = pytest.mark.skipif(
 
 def on_hardware(test: Callable[..., None]) -> Callable[..., None]:
     """Mark a test for ``pytest -m gpu``, and skip it where no GPU can run it."""
-    problem = missing()
+    problem = missing_for_training()
     return pytest.mark.gpu(pytest.mark.skipif(problem is not None, reason=str(problem))(test))
 
 
-def simulated(case: Callable[..., Any], *args: Any) -> Any:
-    """``case(*args)`` under the simulator, which must be chosen before Numba is imported."""
+def simulated(case: Callable[..., Any], *args: Any, lanes: int = 32) -> Any:
+    """``case(*args)`` under the simulator, which must be chosen before Numba is imported.
+
+    Fewer ``lanes`` to a warp are faster; any workers that the case starts get as many.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "call.pickle"
-        path.write_bytes(pickle.dumps((case, args)))
+        path.write_bytes(pickle.dumps((case, args, lanes)))
         command = [sys.executable, "-W", "error::RuntimeWarning", "-m", __spec__.name, str(path)]
-        environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+        narrow = f"from dtransx.lanes import cuda_simulator; cuda_simulator.LANES = {lanes}"
+        environment = os.environ | {
+            "NUMBA_ENABLE_CUDASIM": "1",
+            "CUDA_VISIBLE_DEVICES": "0",
+            "DASK_DISTRIBUTED__WORKER__PRELOAD": repr([narrow]),
+        }
         done = subprocess.run(command, cwd=_ROOT, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return pickle.loads(path.read_bytes())
+
+
+def launches(case: Callable[..., Any], *args: Any) -> list[tuple[Any, ...]]:
+    """Each kernel that ``case(*args)`` launches, with its arguments as host arrays. None is run."""
+    from dtransx.lanes.cuda import Kernel
+
+    found = {}
+
+    def note(kernel: Any, last: tuple[Any, ...], count: int, *first: Any) -> None:
+        found[kernel] = (kernel, *first, *last)
+
+    with (
+        patch("dtransx.lanes.cuda_arrays._cupy", return_value=None),
+        patch.object(Kernel, "_launch", note),
+        np.errstate(all="ignore"),
+    ):
+        case(*args)
+    return list(found.values())
 
 
 def assemble(kernel: Any, *args: Any) -> str:
@@ -78,14 +107,14 @@ def dry_launch(kernel: Any, *args: Any) -> None:
     """
     from cuda.core._kernel_arg_handler import ParamHolder
     from numba.cuda import codegen, dispatcher
-    from numba.cuda.cudadrv import devicearray, driver
+    from numba.cuda.cudadrv import driver
 
     context = MagicMock()
     context.device.compute_capability = ARCHITECTURES[-1]
 
-    def stand_in(array: np.ndarray) -> Any:
-        memory = driver.MemoryPointer(context, driver.binding.CUdeviceptr(4096), array.nbytes)
-        return devicearray.DeviceNDArray(array.shape, array.strides, array.dtype, gpu_data=memory)
+    def like_cupy(array: np.ndarray) -> Any:
+        interface = array.__array_interface__ | {"stream": 1}
+        return SimpleNamespace(__cuda_array_interface__=interface, ndim=array.ndim)
 
     def link(library: Any) -> MagicMock:
         assert library.get_cubin()
@@ -93,16 +122,16 @@ def dry_launch(kernel: Any, *args: Any) -> None:
 
     with (
         patch("numba.cuda.cudadrv.devices.get_context", return_value=context),
-        patch("numba.cuda.to_device", stand_in),
+        patch("numba.cuda.cudadrv.devices._runtime"),
+        patch("numba.cuda.api.current_context", return_value=context),
         patch.object(driver.Driver, "get_version", return_value=(13, 0)),
         patch.object(codegen.CUDACodeLibrary, "get_cufunc", link),
         patch.object(dispatcher, "get_current_device", return_value=context.device),
+        patch.object(dispatcher.config, "CUDA_LOW_OCCUPANCY_WARNINGS", False),
         patch.object(dispatcher, "LaunchConfig"),
         patch.object(dispatcher, "launch") as launch,
     ):
-        from dtransx.lanes.cuda import to_device
-
-        kernel(1, *to_device(args))
+        kernel(1, *each_array(like_cupy, args))
     ParamHolder(launch.call_args.args[3:])  # after the stream, the grid and the kernel
 
 
@@ -132,5 +161,5 @@ def _ptxas() -> str:
 
 if __name__ == "__main__":
     exchange = Path(sys.argv[1])
-    function, arguments = pickle.loads(exchange.read_bytes())
+    function, arguments, cuda_simulator.LANES = pickle.loads(exchange.read_bytes())
     exchange.write_bytes(pickle.dumps(function(*arguments)))

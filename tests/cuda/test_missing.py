@@ -5,7 +5,7 @@ from unittest.mock import MagicMock, patch
 import pytest
 
 from dtransx.errors import InputError
-from dtransx.lanes.cuda_check import missing, require_gpu
+from dtransx.lanes.cuda_check import missing, missing_for_training, require_gpu
 from dtransx.sampling import Graph, NeighborSampler, RandomNegativeSampler
 from tests.cuda.harness import needs_numba_cuda
 
@@ -45,3 +45,19 @@ def test_each_missing_part_is_named(devices, message, monkeypatch):
     monkeypatch.setattr("numba.cuda.cudadrv.nvvm.is_available", lambda: False)
     with pytest.raises(InputError, match=message):
         require_gpu()
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (ImportError("", name="cupy"), "CuPy is not installed"),
+        (ImportError("libcudart.so.13\n  not found"), r"CuPy does not load (libcudart.so.13 not"),
+        (None, "CUPY_TF32 is set"),
+    ],
+)
+def test_training_names_what_it_needs_beyond_kernels(error, message, monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    with patch.multiple(
+        "dtransx.lanes.cuda_check", missing=lambda: None, import_module=MagicMock(side_effect=error)
+    ):
+        assert message in missing_for_training()

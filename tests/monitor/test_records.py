@@ -58,7 +58,7 @@ def test_a_group_with_borrowed_nodes_trains_no_longer_than_the_clock():
 
 def test_curves_stay_small_and_totals_exact(output):
     output.mkdir()
-    layout = Layout(Grid(4, 1), PIB(4, (1,) * 40), (1,) * 40, (1.0,) * 40, (2,) * 40)
+    layout = Layout(Grid(4, 1), PIB(4, (1,) * 40), (1,) * 40, (1.0,) * 40, (2,) * 40, ("cpu",) * 40)
     kept, read = (History(RunFolder.at(output), layout, 1, pytest.fail) for _ in range(2))
     kept.rewind(0)
     for first in range(0, 1500, 300):

@@ -1,0 +1,103 @@
+"""GPU workers: starting local ones, and telling them from the others."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from dtransx.cluster.calls import Graph, submit
+from dtransx.cluster.crew import Crew
+from dtransx.cluster.worker import Worker
+from dtransx.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from distributed import LocalCluster
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_ASKED = "a group has device: cuda, but"
+_LOOK_SECONDS = 0.5
+
+# By address: the bytes of the worker's GPU, 0 if it is no GPU worker, or what it lacks.
+_probed: WeakKeyDictionary[Crew, dict[str, int | str]] = WeakKeyDictionary()
+
+
+def _is_simulated() -> bool:
+    from numba import config
+
+    return bool(config.ENABLE_CUDASIM)
+
+
+def local_gpus() -> list[int]:
+    """The bytes of each of this machine's GPUs. Raises if they cannot be trained on."""
+    from dtransx.lanes.cuda_arrays import memories
+    from dtransx.lanes.cuda_check import missing_for_training
+
+    if problem := missing_for_training():
+        raise InputError(f"{_ASKED} {problem}")
+    return memories()
+
+
+def gpu_cluster(workers: Sequence[Worker], **options: Any) -> "LocalCluster":
+    """dask-cuda's cluster, with any CPU workers beside its own. Await it to start them all."""
+    from distributed import LocalCluster, Nanny
+
+    gpus = [each for each in workers if each.gpu]
+    shape = {"threads_per_worker": gpus[0].threads, "memory_limit": gpus[0].memory}
+    if _is_simulated():
+        cluster, plain = LocalCluster(n_workers=0, **shape, **options), workers
+    else:
+        from dask_cuda import LocalCUDACluster
+
+        cluster = LocalCUDACluster(n_workers=len(gpus), **shape, **options)
+        plain = [each for each in workers if not each.gpu]
+    common = cluster.new_spec["options"].copy()
+    if not _is_simulated():
+        del common["preload"], common["preload_argv"]  # these would open a GPU
+    for each in plain:
+        own = {"nthreads": each.threads, "memory_limit": each.memory}
+        own["env"] = {_VISIBLE: "0" if each.gpu else ""}  # type: ignore[assignment]
+        cluster.worker_spec[each.address] = {"cls": Nanny, "options": common | own}
+    return cluster
+
+
+def _probe() -> int | str:
+    """Any process may see its machine's GPUs, but only dask-cuda gives each worker its own."""
+    from dtransx.lanes.cuda_arrays import memories
+    from dtransx.lanes.cuda_check import missing_for_training
+
+    if not (os.environ.get(_VISIBLE) and ("dask_cuda" in sys.modules or _is_simulated())):
+        return 0
+    return missing_for_training() or memories()[0]
+
+
+def _with_gpus(crew: Crew) -> list[Worker]:
+    workers, found, graph = crew.workers(), _probed.setdefault(crew, {}), Graph()
+    if new := [each.address for each in workers if each.address not in found]:
+        futures = submit(crew, [graph("check-gpu", address, _probe) for address in new])
+        found.update(zip(new, crew.gather(futures, new), strict=True))
+    for each in workers:
+        if isinstance(problem := found[each.address], str):
+            raise InputError(f"{_ASKED} on {each}, {problem}")
+    return [replace(each, gpu=int(found[each.address])) for each in workers]
+
+
+def workers_for(crew: Crew, needs_gpu: bool) -> list[Worker]:
+    """``crew.workers()``. With ``needs_gpu`` they show their GPUs, and at least one has one."""
+    if not needs_gpu:
+        return crew.workers()
+    had_one = any(_probed.get(crew, {}).values())  # then it may be on its way back
+    deadline = time.monotonic() + crew.wait_seconds * had_one
+    while True:
+        workers = _with_gpus(crew)
+        if any(each.gpu for each in workers):
+            return workers
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(_LOOK_SECONDS)
+    advice = f"start one with: dask cuda worker {crew.client.scheduler.address}"
+    if had_one:
+        raise RunError(f"no GPU worker is left; {advice}, and the same command resumes")
+    raise InputError(f"{_ASKED} the run's workers include no GPU worker; {advice}")

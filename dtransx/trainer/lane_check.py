@@ -1,0 +1,52 @@
+"""Whether a user's own pieces keep to the lane form. On one lane, a mistake in that never shows."""
+
+import numpy as np
+
+from dtransx.errors import InputError
+from dtransx.lanes.cuda_arrays import download, upload
+from dtransx.recipes.recipe import Built
+from dtransx.routines.parts import Numbers, Rates, Rows
+from dtransx.routines.per_sample import Scratch
+from dtransx.routines.team import Team
+from dtransx.sampling.corruption import FIRST_NEGATIVE
+
+_ENTITIES = 8
+_RATES = Rates(*map(np.float32, (0.01, 0.01, 1, 1)))
+_TOLERANCE = 0.05  # rounding may flip the sign of a few gradients; a mistake does far more
+
+
+def _start(built: Built) -> tuple[Rows, ...]:
+    rng, tables = np.random.default_rng(0), []
+    for row in built.rows.values():
+        values = row.start(rng, _ENTITIES)
+        values += rng.uniform(0.01, 0.1, values.shape).astype(np.float32)  # and some earlier steps
+        tables.append(Rows(values, np.ones(_ENTITIES, np.float32)))
+    return tuple(tables)
+
+
+def check_lanes(built: Built) -> None:
+    """Take a step for each side on both devices, and raise if they disagree."""
+    pieces, before, on_core = built.pieces, _start(built), _start(built)
+    on_warp, numbers = upload(before), Numbers.of(pieces, _ENTITIES)
+    queries = np.array([[0, 0, 0, 1], [2, 1, 1, 3]], np.int32)
+    others = (FIRST_NEGATIVE + np.arange(pieces.negatives) % 4).astype(np.int32)
+    if built.shared:
+        with Team(1) as team:
+            loss = built.routine(*on_core, [(queries, others, 0.0)], 2, _RATES, numbers, team)
+        found = built.cuda_routine(
+            *on_warp, upload((queries[None], others[None])), 1, _RATES, numbers
+        )
+    else:
+        samples = np.hstack([queries, [others, others]])
+        loss = built.routine(*on_core, samples, _RATES, numbers, Scratch.of(pieces))
+        found = built.cuda_routine(*on_warp, upload(samples), _RATES, numbers)
+    pairs = [(abs(found - loss), abs(loss))]
+    for start, wanted, rows in zip(before, on_core, on_warp, strict=True):
+        error, step = wanted.values - download(rows.values), wanted.values - start.values
+        pairs.append((np.linalg.norm(error), np.linalg.norm(step)))
+    if any(np.isfinite(size) and not error <= _TOLERANCE * size + 1e-5 for error, size in pairs):
+        raise InputError(
+            f"{', '.join(built.sources)}: a step on a GPU differs from the same step on a CPU. "
+            "A warp has 32 lanes: loop over lanes(n), add up with lane_sum, and call lane_sync "
+            "before reading what another lane wrote"
+        )

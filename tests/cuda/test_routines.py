@@ -1,0 +1,226 @@
+"""The training routines give a GPU the steps that they give a CPU, from the same samples."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from dtransx.errors import InputError
+from dtransx.lanes import cuda_simulator
+from dtransx.lanes.cuda_arrays import download, upload
+from dtransx.recipes.recipe import Recipe
+from dtransx.routines.parts import Numbers, Rates, Rows
+from dtransx.routines.per_sample import Scratch
+from dtransx.routines.team import Team
+from dtransx.sampling.corruption import FAILED
+from dtransx.trainer.lane_check import check_lanes
+from tests import naive
+from tests.cuda.harness import (
+    assemble,
+    assert_match,
+    dry_launch,
+    launches,
+    needs_numba_cuda,
+    on_hardware,
+    simulated,
+)
+from tests.support import DIM, ROOT
+
+pytestmark = needs_numba_cuda
+
+ENTITIES, RELATIONS, NEGATIVES = 9, 2, 3
+RATES = Rates(*np.float32([0.05, 0.02, 1, 0.5]))
+# given, relation, side, answer, negatives: with a loop, a repeat and a failed draw
+SAMPLES = np.int32(
+    [
+        [0, 0, 0, 1, 2, 3, 4],
+        [5, 1, 1, 6, 5, 7, 7],
+        [2, 0, 1, 2, 8, FAILED, 0],
+        [3, 1, 0, 4, 1, 6, 8],
+    ]
+)
+BATCHES = [
+    (np.int32([[0, 0, 0, 1], [5, 1, 1, 6], [2, 0, 1, 2], [3, 1, 0, 4]]), np.int32([4, 7, 7])),
+    (np.int32([[0, 0, 0, 8], [7, 0, 0, 1], [7, 0, 1, 3]]), np.int32([0, 8, 5])),
+]
+
+
+def recipe(model, loss, optimizer, penalty="none", temperature=0, shared=False, **options):
+    bounded = {"bounded": True} if model.startswith("trans") else {}
+    return naive.recipe(
+        model={"name": model, "dim": DIM, "inverse": False} | options | bounded,
+        loss={"name": loss} | ({} if loss == "softmax" else {"margin": 2.0}),
+        optimizer={"name": optimizer},
+        regularizer={"name": penalty} | ({} if penalty == "none" else {"weight": 0.1}),
+        negatives={"count": NEGATIVES, "temperature": temperature, "shared": shared},
+    )
+
+
+def own_pieces(change=str):
+    files = {"model": "mure", "loss": "soft_margin", "optimizer": "signum"}
+    paths = {kind: ROOT / "examples" / "pieces" / f"{name}.py" for kind, name in files.items()}
+    sections = {kind: {"name": str(path)} for kind, path in paths.items()}
+    sections["model"] |= {"dim": DIM, "inverse": True}
+    sections["optimizer"] |= {"lr": 0.1}
+    sections["regularizer"] = {"name": "none"}
+    sections["negatives"] = {"count": NEGATIVES, "temperature": 0, "shared": False}
+    return Recipe.of(sections, {str(path): change(path.read_text()) for path in paths.values()})
+
+
+# Every model, loss, optimizer and regularizer; the CPU's own tests compile the same combinations.
+RECIPES = {
+    "transe": lambda: recipe("transe", "margin", "sgd"),
+    "transh": lambda: recipe("transh", "nll", "momentum", temperature=0.5, norm=2),
+    "transr": lambda: recipe("transr", "margin", "adagrad", "l2", inverse=True),
+    "rotate": lambda: recipe("rotate", "nll", "adam", "n3", temperature=2),
+    "simple": lambda: recipe("simple", "mse", "rmsprop"),
+    "quate": lambda: recipe("quate", "softmax", "sgd", "n3"),
+    "own": own_pieces,
+    "shared-complex": lambda: recipe("complex", "softmax", "adagrad", "n3", 0, True, inverse=True),
+    "shared-transe": lambda: recipe("transe", "nll", "adam", "l2", 1, True, norm=2),
+    "shared-distmult": lambda: recipe("distmult", "margin", "momentum", shared=True),
+}
+
+
+def start(built, counts=(ENTITIES, RELATIONS)):
+    rng, tables = np.random.default_rng(3), []
+    for row, count in zip(built.rows.values(), counts, strict=True):
+        values = rng.normal(0, 0.3, (count * row.directions, row.span)).astype(np.float32)
+        values[:, row.width :] = 0.01 + np.abs(values[:, row.width :])  # some earlier steps
+        tables.append(Rows(values.reshape(count, -1), rng.uniform(1, 2, count).astype(np.float32)))
+    tables[0].boosts[6] = 0  # frozen
+    return tables
+
+
+def padded(batches, count):
+    samples = np.full((count, max(len(own) for own, _ in batches), 4), FAILED, np.int32)
+    others = np.full((count, NEGATIVES), FAILED, np.int32)
+    for at, (own, others[at]) in enumerate(batches):
+        samples[at, : len(own)] = own
+    return samples, others
+
+
+def train(name, device):
+    """The loss and both tables."""
+    built = RECIPES[name]().built
+    tables, numbers = start(built), Numbers.of(built.pieces, ENTITIES)
+    if device == "cuda":
+        tables = upload(tuple(tables))
+        work = (upload(padded(BATCHES, 2)), 1) if built.shared else (upload(SAMPLES),)
+        loss = built.cuda_routine(*tables, *work, RATES, numbers)
+        return np.array(loss), *(download(rows.values) for rows in tables)
+    if built.shared:
+        batches = [(*batch, at / len(BATCHES)) for at, batch in enumerate(BATCHES)]
+        with Team(1) as team:
+            loss = built.routine(*tables, batches, 4, RATES, numbers, team)
+    else:
+        loss = built.routine(*tables, SAMPLES, RATES, numbers, Scratch.of(built.pieces))
+    return np.array(loss), *(rows.values for rows in tables)
+
+
+def train_in_waves(device):
+    """Two batches at once, and one row with more gradients than it may take steps."""
+    built = recipe("distmult", "margin", "sgd", shared=True).built
+    start_rows, numbers = start(built), Numbers.of(built.pieces, ENTITIES)
+    batches = [(np.tile(samples, (3, 1)), others) for samples, others in BATCHES]
+    if device == "cuda":
+        tables = upload(tuple(start_rows))
+        built.cuda_routine(*tables, upload(padded(batches, 4)), 2, RATES, numbers)
+        return [download(rows.values) for rows in tables]
+    wanted = [rows.values.copy() for rows in start_rows]
+    for batch in batches:  # under SGD, steps from the same rows add up
+        tables = start(built)
+        with Team(1) as team:
+            built.routine(*tables, [(*batch, 0.0)], 12, RATES, numbers, team)
+        for total, after, before in zip(wanted, tables, start_rows, strict=True):
+            total += after.values - before.values
+    return wanted
+
+
+def lane_check(change):
+    try:
+        check_lanes(own_pieces(change).built)
+    except InputError as error:
+        return str(error)
+
+
+def forget_a_sum(source):
+    return source.replace("lane_sum(slope)", "slope")
+
+
+def train_all():
+    with patch.object(cuda_simulator, "LANES", 32):  # some lanes then have no index
+        found = {"whole warp": train("transe", "cuda")}
+    found |= {name: train(name, "cuda") for name in RECIPES}
+    found["waves"] = train_in_waves("cuda")
+    return found | {"sound": lane_check(str), "unsound": lane_check(forget_a_sum)}
+
+
+@pytest.fixture(scope="module")
+def in_simulator():
+    return simulated(train_all, lanes=4)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_simulated_steps_match_the_cpu(name, in_simulator):
+    assert_match(in_simulator[name], train(name, "cpu"), 2e-5)
+    assert in_simulator[name][1][6].tobytes() == start(RECIPES[name]().built)[0].values[6].tobytes()
+
+
+def test_a_whole_simulated_warp_matches_the_cpu(in_simulator):
+    assert_match(in_simulator["whole warp"], train("transe", "cpu"), 2e-5)
+
+
+def test_a_wave_of_batches_loses_no_step(in_simulator):
+    assert_match(in_simulator["waves"], train_in_waves("cpu"), 2e-5)
+
+
+def test_a_piece_that_breaks_the_lane_form_is_refused(in_simulator):
+    assert in_simulator["sound"] is None
+    assert "soft_margin.py" in in_simulator["unsound"]
+    assert "lane_sum" in in_simulator["unsound"]
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "transe"])  # as in transr
+def test_kernels_assemble(name):
+    found = launches(train, name, "cuda")
+    assert len(found) == (5 if name.startswith("shared") else 1)
+    if name in ("shared-transe", "shared-distmult"):
+        found = found[1:-1]  # the others hold nothing of a model's
+    for launch in found:
+        ptx = assemble(*launch)
+        if name in ("rotate", "shared-complex"):
+            dry_launch(*launch)
+    if not name.startswith("shared"):
+        assert "ld.shared.f32" in ptx and "ld.global.cg.f32" in ptx
+        assert ("atom.global.or" in ptx) == (name == "rotate")  # only two moments need a claim
+
+
+@on_hardware
+def test_a_real_wave_loses_no_step():
+    assert_match(train_in_waves("cuda"), train_in_waves("cpu"), 1e-4)
+
+
+@on_hardware
+@pytest.mark.parametrize("name", ["transe", "transh", "rotate"])
+def test_thousands_of_racing_warps_keep_the_rows_sound(name):
+    built, rng, counts = RECIPES[name]().built, np.random.default_rng(0), (100_000, 2)
+    tables = upload(
+        tuple(
+            Rows(row.start(rng, count), np.ones(count, np.float32))
+            for row, count in zip(built.rows.values(), counts, strict=True)
+        )
+    )
+    bounds = counts[0], 2, 2, *[counts[0]] * (NEGATIVES + 1)
+    samples = upload(rng.integers(0, bounds, (500_000, len(bounds)), np.int32))
+    rates, numbers = Rates(*np.float32([0.01, 0.01, 1, 1])), Numbers.of(built.pieces, counts[0])
+    losses = [built.cuda_routine(*tables, samples, rates, numbers) for _ in range(10)]
+    assert losses[-1] < losses[0]
+    for rows, row in zip(tables, built.rows.values(), strict=True):
+        assert np.abs(download(rows.values)[:, : row.width]).max() < 100
+
+
+@on_hardware
+@pytest.mark.parametrize("name", RECIPES)
+def test_real_steps_match_the_cpu(name):
+    assert_match(train(name, "cuda"), train(name, "cpu"), 1e-4)
