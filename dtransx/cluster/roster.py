@@ -4,7 +4,6 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -61,6 +60,7 @@ class Roster:
         self.span = uuid.uuid4().hex  # that marks the run's tasks
         self._entries: dict[str, _Entry] = {}
         self._gone: dict[str, Worker] = {}
+        self._mute_hosts: set[str] = set()  # where a nanny did not answer in this look
         self._is_installed, self._given_up = False, ""
         self._looked, self._transitions = -float("inf"), 0
         self.everyone: list[Worker] = []  # named or not
@@ -130,6 +130,7 @@ class Roster:
         found, now = self._survey(), time.monotonic()
         # Silence counts only while we listen: it may be the scheduler that was held up.
         passed, self._looked = min(now - self._looked, 4 * TICK), now
+        self._mute_hosts.clear()
         there = {
             address: facts
             for address, facts in found["workers"].items()
@@ -188,11 +189,16 @@ class Roster:
 
     def _is_busy(self, entry: _Entry) -> bool:
         """A task that holds the GIL, or spilling to a slow disk, also stops the heartbeat."""
-        address = entry.worker.address
-        if entry.silent < LONG * self._seconds:
-            with suppress(Exception):  # no nanny, or none that answers
-                ask = partial(self._client.run, is_working, workers=[address], nanny=True)
-                return within(_NANNY_SECONDS, ask)[address]
+        address, host = entry.worker.address, entry.worker.host
+        if entry.silent >= LONG * self._seconds or host in self._mute_hosts:
+            return False
+        ask = partial(self._client.run, is_working, workers=[address], nanny=True)
+        try:
+            return within(_NANNY_SECONDS, ask)[address]
+        except NoAnswerError:
+            self._mute_hosts.add(host)
+        except Exception:  # it has no nanny, or no process
+            pass
         return False
 
     def _judge(self, entry: _Entry, vetting: "Future[str | None]") -> None:

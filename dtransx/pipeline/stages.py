@@ -72,6 +72,7 @@ def _run_on(
 ) -> None:
     """``manifest`` is the run's so far. A new one replaces an old only at its first checkpoint."""
     settings, origin = request.settings, None
+    workers = partial(recovering, partial(workers_for, crew, settings.needs_gpu))
     if manifest.last is None:
         if settings.training.start_from:
             origin = Origin.open(settings.training.start_from, request.recipe)
@@ -79,8 +80,7 @@ def _run_on(
         monitor.stage("reading the data")
         path = recovering(partial(read_graph, request, run, manifest, crew, monitor), "graph")
         manifest = replace(manifest, graph=path)
-        workers = workers_for(crew, settings.needs_gpu)
-        capacity = (Capacity.local if crew.local else Capacity.of)(workers)
+        capacity = (Capacity.local if crew.local else Capacity.of)(workers())
         settings = request.resolved(capacity, run.graph(manifest))
     graph = run.graph(manifest)
     sizes = len(graph.entities), len(graph.relations), graph.count("train")
@@ -92,7 +92,7 @@ def _run_on(
         monitor.say(lineage.describe())
         for warning in lineage.warnings(settings.training.freeze):
             monitor.warn(warning)
-    forecast = Forecast(settings, request.recipe, graph, workers_for(crew, settings.needs_gpu))
+    forecast = Forecast(settings, request.recipe, graph, workers())
     forecast.announce(run.folder, request.keys, manifest.last is not None, monitor)
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:

@@ -181,6 +181,7 @@ def test_a_host_is_cut_off_and_returns_while_blocks_rest_in_the_store(
         site.processes["host1"].wait(120)  # on hearing that it was dismissed
         site.revive()
         watcher.wait_for_workers(3, timeout=120)
+        watcher.run(exec, "import dtransx.pipeline.admission")  # so its checks end before the run
 
     after(1, lambda: site.network.cut_off(1))
     after(2, host_returns)
