@@ -74,7 +74,9 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
 
 def _upload(array: np.ndarray) -> Array:
     if cupy := _cupy():
-        return cupy.array(np.ascontiguousarray(array))
+        copy = cupy.empty(array.shape, array.dtype)
+        copy.set(np.ascontiguousarray(array))  # cupy.array would keep a pinned buffer of this size
+        return copy
     return np.array(array, order="C").view(StandIn)
 
 

@@ -12,6 +12,7 @@ from dtransx.sampling.corruption import FIRST_NEGATIVE
 
 _ENTITIES = 8
 _RATES = Rates(*map(np.float32, (0.01, 0.01, 1, 1)))
+_SMALLEST = 1e-4  # of a change that is more than rounding
 _TOLERANCE = 0.05  # rounding may flip the sign of a few gradients; a mistake does far more
 
 
@@ -24,8 +25,8 @@ def _start(built: Built) -> tuple[Rows, ...]:
     return tuple(tables)
 
 
-def check_lanes(built: Built) -> None:
-    """Take a step for each side on both devices, and raise if they disagree."""
+def disagreement(built: Built) -> float:
+    """The GPU's largest relative error in the loss or a table's change, over two samples."""
     pieces, before, on_core = built.pieces, _start(built), _start(built)
     on_warp, numbers = upload(before), Numbers.of(pieces, _ENTITIES)
     queries = np.array([[0, 0, 0, 1], [2, 1, 1, 3]], np.int32)
@@ -44,7 +45,12 @@ def check_lanes(built: Built) -> None:
     for start, wanted, rows in zip(before, on_core, on_warp, strict=True):
         error, step = wanted.values - download(rows.values), wanted.values - start.values
         pairs.append((np.linalg.norm(error), np.linalg.norm(step)))
-    if any(np.isfinite(size) and not error <= _TOLERANCE * size + 1e-5 for error, size in pairs):
+    errors = [error / (size + _SMALLEST) for error, size in pairs if np.isfinite(size)]
+    return float(np.max(errors, initial=0))
+
+
+def check_lanes(built: Built) -> None:
+    if not disagreement(built) <= _TOLERANCE:
         raise InputError(
             f"{', '.join(built.sources)}: a step on a GPU differs from the same step on a CPU. "
             "A warp has 32 lanes: loop over lanes(n), add up with lane_sum, and call lane_sync "

@@ -114,6 +114,7 @@ def dry_launch(kernel: Any, *args: Any) -> None:
 
     def like_cupy(array: np.ndarray) -> Any:
         interface = array.__array_interface__ | {"stream": 1}
+        interface |= {} if array.size else {"data": (0, False)}
         return SimpleNamespace(__cuda_array_interface__=interface, ndim=array.ndim)
 
     def link(library: Any) -> MagicMock:

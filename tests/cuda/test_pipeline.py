@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from pathlib import Path
 from unittest.mock import patch
 
@@ -72,7 +73,12 @@ def runs_by_room(folder):
     data = {"train": families(folder)["train"]}
     config = tiny_config(data=data, groups=groups, training={"epochs": 2}, **SHARED)
     options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=1, **options, **LOOPBACK) as cluster, Client(cluster) as client:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    with (
+        patch.dict(os.environ, CUDA_VISIBLE_DEVICES=visible),  # as in a worker of dask-cuda's
+        LocalCluster(n_workers=1, **options, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+    ):
         for stays, rests in ((True, False), (False, False), (False, True)):
             with patch.multiple(Seating, stays=stays, rests=rests):
                 output = {"output": f"{folder}/{stays}-{rests}"}
@@ -198,6 +204,7 @@ def test_a_missing_extra_stops_a_run_before_it_writes_anything(tmp_path):
 
 
 def test_a_cluster_without_a_working_gpu_worker_is_refused(train, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with pytest.raises(InputError, match=r"no GPU worker; .* dask cuda worker tcp://127"):
         train(groups=[CUDA])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")

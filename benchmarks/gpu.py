@@ -1,0 +1,150 @@
+"""One GPU: agreement with the CPU, quality on WN18, and speed beside plain PyTorch.
+
+It needs the gpu extra, and for the speed a CUDA build of PyTorch. With NUMBA_ENABLE_CUDASIM=1 it
+runs at toy size, which only shows that it runs.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from common import arguments, hardware, header, row, train
+from numba import config, cuda
+
+from dtransx.cluster.gpu import local_gpus
+from dtransx.errors import InputError
+from dtransx.lanes import cuda_simulator
+from dtransx.lanes.cuda_arrays import upload, zeros
+from dtransx.layout import Grid
+from dtransx.pipeline.request import Request
+from dtransx.routines.parts import Rates, Rows
+from dtransx.trainer.bucket import Bucket, Meeting
+from dtransx.trainer.lane_check import disagreement
+
+IS_TOY = bool(config.ENABLE_CUDASIM)
+ONE_GPU = "groups=[{device: cuda, nodes: 1}]"
+MODELS = ("transe", "transh", "transr", "rotate", "distmult", "complex", "simple", "quate")
+# Entities, relations and triples. The large table is many times any GPU's cache.
+GRAPHS = {"WN18's size": (40_943, 18, 141_442), "4M entities": (4_000_000, 1000, 10_000_000)}
+DIM, SHARED_DIM, NEGATIVES, BATCH, TORCH_BATCHES = 100, 400, 512, 256, (4096, 32_768, 262_144)
+MARGIN = 1000.0  # every sample then takes a step, in both programs
+if IS_TOY:
+    GRAPHS, cuda_simulator.LANES = {"Toy": (16, 2, 8)}, 2
+    DIM, SHARED_DIM, NEGATIVES, BATCH, TORCH_BATCHES = 4, 4, 2, 8, (4,)
+
+
+def request(**sections: Any) -> Request:
+    return Request.of({"data": {"name": "wn18"}, "output": "unused"} | sections, ())
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """The median of five calls, after one that compiles."""
+    times = []
+    for _ in range(6):
+        cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def agreement() -> None:
+    header("Model, with its default recipe", "Relative error of a step")
+    for name in MODELS[: 1 if IS_TOY else None]:
+        row(name, f"{disagreement(request(model={'name': name, 'dim': DIM}).recipe.built):.1e}")
+
+
+def quality(options: Any) -> None:
+    header("Config on one GPU", "Mean Rank", "MRR", "Hits@10", "Training, s", "Triples/s")
+    for name in ("transe-wn18", "best-wn18"):
+        metrics = train(name, options.runs / f"gpu-{name}", ONE_GPU, *options.set)
+        test, training = metrics["test"]["filtered"], metrics["training"]
+        figures = f"{test['mr']:.0f}", f"{test['mrr']:.3f}", f"{test['hits@10']:.3f}"
+        pace = f"{training['seconds']:.1f}", f"{training['triples_per_second']:,.0f}"
+        row(f"`{name}`", *figures, *pace)
+
+
+def our_speed(triples: np.ndarray, shape: tuple[int, int], **sections: Any) -> float:
+    """Of whole epochs, with the drawing and rejecting of negatives."""
+    from dtransx.trainer.cuda_seat import CudaSeat
+
+    asked, grid, rng = request(**sections), Grid.cut(shape[0], 2), np.random.default_rng(0)
+    job: Any = SimpleNamespace(
+        recipe=asked.recipe,
+        layout=SimpleNamespace(grid=grid),
+        batch_size=BATCH,
+        head_shares=np.full(shape[1], 0.5, np.float32),
+    )
+    bucket = Bucket.of(triples.copy(), grid, Meeting(0, 0, 0, 1, ([0], [1]), (0, 0), 1))
+    tables = [
+        upload(Rows(layout.start(rng, count), np.ones(count, np.float32)))
+        for layout, count in zip(asked.recipe.built.rows.values(), shape, strict=True)
+    ]
+    seat, rate, epochs = (
+        CudaSeat(job, bucket, *tables),
+        asked.settings.optimizer.lr,
+        iter(range(99)),
+    )
+    rates = Rates(*map(np.float32, (rate, rate, 1, 1)))
+    return len(triples) / seconds(lambda: seat.train(rates, (next(epochs),)))
+
+
+def torch_speed(make: Callable[..., Any], triples: np.ndarray, sizes: tuple[int, ...]) -> float:
+    """At the fastest batch size that is at most a quarter of the triples, over up to 50 batches."""
+    import torch
+
+    device = "cpu" if IS_TOY else "cuda"
+    step, rows, speeds = make(device=device), torch.tensor(triples, device=device).long(), []
+    for size in [size for size in sizes if 4 * size <= len(triples)] or sizes[:1]:
+        batches = rows[: 50 * size].split(size)
+        spent = seconds(lambda batches=batches: [step(batch) for batch in batches])
+        speeds.append(sum(map(len, batches)) / spent)
+    return max(speeds)
+
+
+def speed() -> None:
+    import gpu_torch
+
+    source = zeros((64 if IS_TOY else 1 << 28,))
+    bandwidth = 2 * source.nbytes / seconds(source.copy)
+    print(f"\nA copy within the GPU reads and writes {bandwidth / 1e9:,.0f} GB/s")
+    header("Step", "Graph", "Triples/s", "PyTorch", "Ratio", "Share of bandwidth")
+    for name, (entities, relations, count) in GRAPHS.items():
+        shape, bounds = (entities, relations), (entities, relations, entities)
+        triples = np.random.default_rng(0).integers(0, bounds, (count, 3), np.int32)
+        model, loss = {"name": "transe", "dim": DIM}, {"name": "margin", "margin": MARGIN}
+        ours = our_speed(triples, shape, model=model, loss=loss)
+        theirs = torch_speed(partial(gpu_torch.transe, shape, DIM, MARGIN), triples, TORCH_BATCHES)
+        moved = ours * 2 * 3 * 4 * DIM  # three entities' rows, each read and written once
+        is_cached = entities * 4 * DIM < 1 << 30
+        share = "(in the cache)" if is_cached and not IS_TOY else f"{moved / bandwidth:.0%}"
+        row("TransE", name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", share)
+        if is_cached:
+            model, negatives = {"name": "complex", "dim": SHARED_DIM}, {"count": NEGATIVES}
+            ours = our_speed(triples, shape, model=model, negatives=negatives)
+            make = partial(gpu_torch.complex_softmax, shape, SHARED_DIM, NEGATIVES)
+            theirs = torch_speed(make, triples, (BATCH // 2,))  # its size is part of the recipe
+            row("ComplEx", name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", "")
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__, ["agreement", "quality", "speed"])
+    try:
+        local_gpus()
+    except InputError as error:
+        raise SystemExit(str(error)) from None
+    name = (
+        "the simulator, so no figure means anything" if IS_TOY else cuda.get_current_device().name
+    )
+    print(f"{hardware()}; {name}")
+    if "agreement" in options.only:
+        agreement()
+    if "quality" in options.only and (options.set or not IS_TOY):  # a toy needs data of its own
+        quality(options)
+    if "speed" in options.only:
+        speed()
