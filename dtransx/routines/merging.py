@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dtransx.lanes.form import ONE, ZERO, Real, Vector, lane_max, lanes, portable
+from dtransx.lanes.form import ONE, ZERO, Real, Vector, lane_sum, lanes, portable
 
 _ROUNDING = np.float32(1e-5)
 
@@ -10,10 +10,11 @@ _ROUNDING = np.float32(1e-5)
 @portable
 def add_change(target: Vector, before: Vector, after: Vector, weight: Real, adding: Vector) -> bool:
     """Add a replica's weighted change, and say whether it had any. ``adding`` weighs some by 1."""
-    differs = False
+    changes = ZERO
     for i in lanes(len(adding)):
-        differs |= after[i] != before[i]
-    if lane_max(ONE if differs else ZERO) == ZERO:
+        at = np.uint64(i)  # with a signed index, a CPU gathers these numbers one by one
+        changes += ONE if after[at] != before[at] else ZERO
+    if lane_sum(changes) == ZERO:
         return False
     for i in lanes(len(adding)):
         value = target[i] + max(weight, adding[i]) * (after[i] - before[i])

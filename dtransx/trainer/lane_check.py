@@ -8,9 +8,8 @@ from dtransx.recipes.recipe import Built
 from dtransx.routines.parts import Numbers, Rates, Rows
 from dtransx.routines.per_sample import Scratch
 from dtransx.routines.team import Team
-from dtransx.sampling.corruption import FIRST_NEGATIVE
 
-_ENTITIES = 8
+_QUERIES = np.array([[0, 0, 0, 1], [2, 1, 1, 3]], np.int32)  # of 4 entities and 2 relations
 _RATES = Rates(*map(np.float32, (0.01, 0.01, 1, 1)))
 _SMALLEST = 1e-4  # of a change that is more than rounding
 _TOLERANCE = 0.05  # rounding may flip the sign of a few gradients; a mistake does far more
@@ -18,19 +17,19 @@ _TOLERANCE = 0.05  # rounding may flip the sign of a few gradients; a mistake do
 
 def _start(built: Built) -> tuple[Rows, ...]:
     rng, tables = np.random.default_rng(0), []
-    for row in built.rows.values():
-        values = row.start(rng, _ENTITIES)
+    for row, count in zip(built.rows.values(), (4 + built.pieces.negatives, 2), strict=True):
+        values = row.start(rng, count)
         values += rng.uniform(0.01, 0.1, values.shape).astype(np.float32)  # and some earlier steps
-        tables.append(Rows(values, np.ones(_ENTITIES, np.float32)))
+        tables.append(Rows(values, np.ones(count, np.float32)))
     return tuple(tables)
 
 
 def disagreement(built: Built) -> float:
     """The GPU's largest relative error in the loss or a table's change, over two samples."""
     pieces, before, on_core = built.pieces, _start(built), _start(built)
-    on_warp, numbers = upload(before), Numbers.of(pieces, _ENTITIES)
-    queries = np.array([[0, 0, 0, 1], [2, 1, 1, 3]], np.int32)
-    others = (FIRST_NEGATIVE + np.arange(pieces.negatives) % 4).astype(np.int32)
+    on_warp, numbers = upload(before), Numbers.of(pieces, len(before[0].values))
+    # Distinct, since a GPU adds up some of the gradients of a row that has many.
+    queries, others = _QUERIES, np.arange(4, 4 + pieces.negatives, dtype=np.int32)
     if built.shared:
         with Team(1) as team:
             loss = built.routine(*on_core, [(queries, others, 0.0)], 2, _RATES, numbers, team)

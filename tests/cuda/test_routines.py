@@ -137,9 +137,9 @@ def train_in_waves(device):
     return wanted
 
 
-def lane_check(change):
+def lane_check(recipe):
     try:
-        check_lanes(own_pieces(change).built)
+        check_lanes(recipe.built)
     except InputError as error:
         return str(error)
 
@@ -152,8 +152,14 @@ def train_all():
     with patch.object(cuda_simulator, "LANES", 32):  # some lanes then have no index
         found = {"whole warp": train("transe", "cuda")}
     found |= {name: train(name, "cuda") for name in RECIPES}
+    many = naive.recipe(
+        model={"name": "distmult", "dim": 4}, loss=None, optimizer=None, negatives={"count": 64}
+    )
     found["waves"] = train_in_waves("cuda")
-    return found | {"sound": lane_check(str), "unsound": lane_check(forget_a_sum)}
+    return found | {
+        "sound": [lane_check(own_pieces()), lane_check(many)],
+        "unsound": lane_check(own_pieces(forget_a_sum)),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -176,7 +182,7 @@ def test_a_wave_of_batches_loses_no_step(in_simulator):
 
 
 def test_a_piece_that_breaks_the_lane_form_is_refused(in_simulator):
-    assert in_simulator["sound"] is None
+    assert in_simulator["sound"] == [None, None]
     assert "soft_margin.py" in in_simulator["unsound"]
     assert "lane_sum" in in_simulator["unsound"]
 
