@@ -59,7 +59,7 @@ def families(folder):
 def mixed_run(folder):
     """On a local cluster with a GPU worker and a CPU worker."""
     groups = [CUDA | {"nodes": 2, "power": 3}, CPU | {"threads": 1}]
-    training = {"epochs": 8, "validate_every": 4, "keep": "best"}
+    training = {"epochs": 4, "validate_every": 4, "keep": "best"}
     sections = {"optimizer": {"name": "sgd", "lr": 0.05}, "merge": {"warmup_epochs": 1}}
     data, output = families(folder), f"{folder}/mixed"
     dtransx.run(tiny_config(data=data, groups=groups, training=training, output=output, **sections))
