@@ -21,6 +21,11 @@ from dtransx.config.section import Section
 SPLITS = ("train", "valid", "test")
 FRAME = "<dataframe>"
 """Stands for a dataframe in a stored config."""
+HIDDEN = "<hidden>"
+"""Stands for a URL's password or query in a stored config."""
+# A password may have an unescaped @, / or ?. A colon may also begin a port, or chain two URLs.
+_LOGIN = re.compile(r"(?<=://)([^/?:\[]*:(?!:|\d*([/?]|$))[^@]*@([^/?]*@)?|[^/?]*@)")
+_QUERY = re.compile(r"\?.*", re.DOTALL)
 
 Format = Literal[
     "tsv", "csv", "parquet", "jsonl", "xlsx", "ntriples", "nquads", "turtle", "openke"
@@ -54,7 +59,16 @@ def shown(path: str) -> str:
     """A URL loses its password and query, which may be secret. In S3, a ? is a pattern's."""
     if is_s3(path):
         return re.sub(r"(?<=^s3://)[^/]*:.*@", "", path)
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", path) if is_url(path) else path
+    return _QUERY.sub("", _LOGIN.sub("", path)) if is_url(path) else path
+
+
+def _stored(place: Any) -> str:
+    """Like `shown`, but it marks what is left out, since the rest may name another file."""
+    if not isinstance(place, str):
+        return FRAME
+    if is_s3(place) or not is_url(place):
+        return place
+    return _QUERY.sub(f"?{HIDDEN}", _LOGIN.sub(f"{HIDDEN}@", place))
 
 
 def s3_url(url: str) -> str:
@@ -138,9 +152,7 @@ def _shortest(entries: Any) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-Place = Annotated[
-    Any, PlainValidator(_place), PlainSerializer(lambda v: v if isinstance(v, str) else FRAME)
-]
+Place = Annotated[Any, PlainValidator(_place), PlainSerializer(_stored)]
 Column = Annotated[Any, PlainValidator(_column)]
 Amount = Annotated[Any, PlainValidator(_amount)]
 Label = Annotated[str, AfterValidator(_label)]

@@ -22,7 +22,7 @@ def checked(file: TripleFile, skip_unknown: bool, warn: Callable[[str], None]) -
             raise InputError(f"{file.unknown(batch)} (--skip-unknown goes on past such rows)")
         yield batch
     if skipped:
-        warn(f"{file.path}: rows with an unknown label, and so without a result: {skipped:,}")
+        warn(f"{file.name}: rows with an unknown label, and so without a result: {skipped:,}")
 
 
 def answers(predictions: Predictions, batches: Iterator[Batch]) -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dtransx.config.data import Data, Reading, is_s3
+from dtransx.config.data import Data, Reading, is_s3, shown
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
 from dtransx.inference.lookup import OPEN, UNKNOWN, unknown, vocabularies
@@ -53,7 +53,8 @@ class TripleFile:
     """``settings`` are those of a ``data`` section, for a file that needs them."""
 
     def __init__(self, opened: Opened, flag: str, path: str, settings: Mapping[str, Any]) -> None:
-        self._opened, self._flag, self.path, self._queries = opened, flag, path, flag == "--queries"
+        self._opened, self._flag, self._queries = opened, flag, flag == "--queries"
+        self._path, self.name = path, shown(path)
         with suppress(OSError):  # reading will say what is wrong
             if Path(path).is_fifo() or Path(path).is_char_device():
                 raise InputError(
@@ -77,7 +78,7 @@ class TripleFile:
         self._way = _Way(settings) if settings else next(filter(self._fits, ways), ways[-1])
 
     def _data(self, way: _Way) -> Data:
-        return validate(Data, {**way.settings, "train": self.path})
+        return validate(Data, {**way.settings, "train": self._path})
 
     def _fits(self, way: _Way) -> bool:
         try:
@@ -95,7 +96,7 @@ class TripleFile:
 
     def _tables(self) -> Iterator[pa.Table]:
         try:
-            for table in read_labels(self.path, self._data(self._way)):
+            for table in read_labels(self._path, self._data(self._way)):
                 yield table.select(COLUMNS).rename_columns(self._way.holds).select(COLUMNS)
         except InputError as error:
             problem = str(error).removeprefix("data.test: ")
@@ -113,7 +114,7 @@ class TripleFile:
         batch.ids[marks] = OPEN
 
     def _where(self, batch: Batch, row: int) -> str:
-        return f"{self.path}, {'query' if self._queries else 'triple'} {batch.first + row + 1}: "
+        return f"{self.name}, {'query' if self._queries else 'triple'} {batch.first + row + 1}: "
 
     def unknown(self, batch: Batch) -> InputError:
         """About the batch's first unknown label."""
@@ -135,4 +136,4 @@ class TripleFile:
             yield batch
             first += len(table)
         if not first:
-            raise InputError(f"{self._flag}: {self.path} has no rows")
+            raise InputError(f"{self._flag}: {self.name} has no rows")

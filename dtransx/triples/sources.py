@@ -9,7 +9,18 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from dtransx.config.data import FRAME, SPLITS, Data, Dialect, File, NameFile, is_s3, is_url, shown
+from dtransx.config.data import (
+    FRAME,
+    HIDDEN,
+    SPLITS,
+    Data,
+    Dialect,
+    File,
+    NameFile,
+    is_s3,
+    is_url,
+    shown,
+)
 from dtransx.errors import InputError
 from dtransx.store import s3
 from dtransx.store.faults import StorageError
@@ -130,7 +141,8 @@ def _expand_url(url: str, key: str) -> list[str]:
         found = system.glob(path) if _PATTERN.search(path) else system.find(path)
         return [system.unstrip_protocol(p) for p in found if _visible(p, path) and system.isfile(p)]
     except (ImportError, ValueError, OSError) as error:
-        raise InputError(f"{key}: cannot list {shown(url)}: {error}") from None
+        why = error if shown(url) == url else type(error).__name__  # its words may quote the URL
+        raise InputError(f"{key}: cannot list {shown(url)}: {why}") from None
 
 
 def _expand_local(path: Path) -> list[str]:
@@ -150,6 +162,8 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
         return [path]
     if path == FRAME:
         raise InputError(f"{key} was a dataframe; pass it again through dtransx.run")
+    if is_url(path) and HIDDEN in path:
+        raise InputError(f"{key}: a run keeps no URL's password or query; give the whole URL again")
     if split in SPLITS and _openke(path, "train"):
         if file := _openke(path, split):
             return [file]
@@ -159,7 +173,7 @@ def _expand(path: Any, split: str, key: str) -> list[Any]:
     except StorageError:
         raise
     except OSError as error:
-        raise InputError(f"{key}: cannot read {path}: {error.strerror}") from None
+        raise InputError(f"{key}: cannot read {shown(path)}: {error.strerror}") from None
     if not found:
         problem = "no file matches" if _PATTERN.search(path) else "no such file:"
         problem = "no files in" if Path(path).is_dir() else problem

@@ -10,11 +10,13 @@ import dask.dataframe as dd
 import pandas as pd
 import pytest
 
-from dtransx.config.data import SPLITS, Data
+import dtransx
+from dtransx.config.data import SPLITS, Data, shown
 from dtransx.config.loading import parse_override
 from dtransx.errors import InputError
 from dtransx.triples import named
 from dtransx.triples.inputs import changed, fingerprint, has_validation
+from tests.support import snapshot
 from tests.triples.support import HEADER, made_up, openke, parquet, read, stored, tsv
 
 
@@ -65,6 +67,38 @@ def test_urls(server, write, load):
         fingerprint(Data(train=f"{server}/gone"))
     with pytest.raises(InputError, match=r"data\.train: cannot list"):
         load(train="nonsense://bucket/file")
+
+
+@pytest.mark.parametrize(
+    ("url", "kept"),
+    [
+        ("https://me:secret@host:8/t.tsv", "https://<hidden>@host:8/t.tsv"),
+        ("https://secret@host/t?key=secret@x", "https://<hidden>@host/t?<hidden>"),
+        ("ftp://me@work:s@secret@host/t", "ftp://<hidden>@host/t"),
+        ("ftp://me:a/secret?secret@host/t", "ftp://<hidden>@host/t"),
+        ("zip://t.tsv::https://me:secret@host/a.zip", "zip://t.tsv::https://<hidden>@host/a.zip"),
+        ("https://host:8/graph@2/t.tsv", None),
+        ("s3://bucket/part-?.tsv", None),
+        ("/a:b@c/t?.tsv", None),
+    ],
+)
+def test_stored_settings_keep_no_secret(url, kept):
+    data = Data(train=url, names={"path": url, "prefix": "x"}).model_dump(mode="json")
+    assert data["train"] == data["names"]["path"] == (kept or url)
+    assert "secret" not in shown(url)
+
+
+def test_a_run_keeps_no_password(server, write, train, tmp_path):
+    write("t.tsv", tsv(made_up(50)))
+    url, run = f"{server.replace('//', '//me:secret@')}/t.tsv?key=secret", tmp_path / "run"
+    train(data={"train": url}, training={"epochs": 1}, output=run)
+    assert not [name for name, content in snapshot(run).items() if b"secret" in content]
+    with pytest.raises(InputError, match=r"data\.train: .* give the whole URL again"):
+        dtransx.run(run / "config.yaml")
+    renewed = train(
+        data={"train": url.replace("secret", "new")}, training={"epochs": 2}, output=run
+    )
+    assert renewed.metrics["training"]["epochs"] == 2
 
 
 @pytest.fixture
