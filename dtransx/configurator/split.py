@@ -8,9 +8,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from dtransx.cluster.allowance import giving_back, task_allowance
+from dtransx.cluster.allowance import task_allowance
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
+from dtransx.cluster.turns import in_turn
 from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import Part, Shares, write_part
 from dtransx.lanes.streams import Bits, bits, stream
@@ -33,6 +34,7 @@ def group_of(triples: np.ndarray, powers: Sequence[float], seed: int) -> np.ndar
     return groups
 
 
+@in_turn()
 def _read_triples(graph: StoredGraph, part: int) -> pd.DataFrame:
     return pd.DataFrame(graph.read("train", part), columns=list(COLUMNS), copy=False)
 
@@ -49,7 +51,7 @@ def grouped_triples(graph: StoredGraph, powers: Sequence[float], seed: int) -> d
     return frame.map_partitions(_assign_groups, powers, seed, meta=meta.assign(group=np.int32(0)))
 
 
-@giving_back()
+@in_turn()
 def _write_share(
     folder: Folder, layout: Layout, relations: int, number: int, frame: pd.DataFrame
 ) -> tuple[Part, np.ndarray]:
@@ -62,7 +64,7 @@ def _write_share(
     return part, counts.reshape(groups, -1)
 
 
-@giving_back()
+@in_turn()
 def _count_entities(shares: Shares, blocks: range) -> None:
     grid, every = shares.grid, range(shares.grid.count)
     first = grid.start(blocks.start)

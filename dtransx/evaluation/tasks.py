@@ -3,16 +3,19 @@
 The counts of the spans add up exactly, so the ranks do not depend on how the work is cut.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, pairwise
+from typing import Any
 
 import numpy as np
 
-from dtransx.cluster.allowance import giving_back, task_allowance
+from dtransx.cluster.allowance import task_allowance
 from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.gpu import workers_for
+from dtransx.cluster.turns import in_turn
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.known import ANSWER_BYTES, answers_by_span, known_triples
 from dtransx.evaluation.ranks import Queries, Questions, count_ahead
@@ -49,13 +52,19 @@ def split_triples(graph: StoredGraph, split: str, most: int | None = None) -> np
     return next(split_batches(graph, split, graph.count(split), most))
 
 
+@in_turn()
+def _task(function: Callable[..., Any], embedding: Embedding, *arguments: Any) -> Any:
+    """Dask keeps a task's arguments as long as its result, so tables are read into a copy."""
+    return function(replace(embedding), *arguments)
+
+
 def _ahead(
     embedding: Embedding, graph: StoredGraph, allowance: int, entities: range, queries: Queries
 ) -> np.ndarray:
     given, asked, _, _ = queries.questions
     most, parts = allowance // (4 * ANSWER_BYTES), partial(known_triples, graph)
     ahead = np.zeros((len(given), 2))
-    with giving_back(), one_blas_thread():
+    with one_blas_thread():
         for span, known in answers_by_span(parts, given, asked, entities, most):
             ahead += count_ahead(embedding, queries, known, span=span)
             del known
@@ -71,8 +80,7 @@ def _rank_whole(
 
 
 def _fetch(embedding: Embedding, ids: np.ndarray) -> np.ndarray:
-    with giving_back():
-        return embedding.entities[ids]
+    return embedding.entities[ids]
 
 
 def _ask(embedding: Embedding, triples: np.ndarray, *fetched: np.ndarray) -> Queries:
@@ -113,21 +121,21 @@ def rank_triples(
     most = allowance // (4 * _VECTORS_PER_TRIPLE * 4 * int(np.prod(shape)))
     batches, spans = _cut(len(triples), count, slots, min(max(most, 1), _MOST_PER_TASK))
 
+    whole, among = (
+        partial(_task, each, embedding, graph, allowance) for each in (_rank_whole, _ahead)
+    )
+    fetch, ask = (partial(_task, each, embedding) for each in (_fetch, _ask))
+
     def rank_batch(some: np.ndarray) -> Handle:
         if len(spans) == 1:
-            return calls(
-                name, next(scorers), partial(_rank_whole, embedding, graph, allowance, some)
-            )
+            return calls(name, next(scorers), partial(whole, some))
         ids = np.unique(some[:, ::2])
         fetched = [
-            calls(name, None, partial(_fetch, embedding, own))
+            calls(name, None, partial(fetch, own))
             for own in np.array_split(ids, min(len(spans), len(ids)))
         ]
-        queries = calls(name, None, partial(_ask, embedding, some), *fetched)
-        ahead = [
-            calls(name, next(scorers), partial(_ahead, embedding, graph, allowance, span), queries)
-            for span in spans
-        ]
+        queries = calls(name, None, partial(ask, some), *fetched)
+        ahead = [calls(name, next(scorers), partial(among, span), queries) for span in spans]
         return calls(name, None, partial(_add_up, some), *ahead)
 
     order = np.argsort(triples[:, 1], kind="stable")

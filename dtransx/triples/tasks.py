@@ -4,9 +4,10 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from dtransx.cluster.allowance import giving_back, task_allowance
+from dtransx.cluster.allowance import task_allowance
 from dtransx.cluster.crew import Crew
 from dtransx.cluster.names import unique
+from dtransx.cluster.turns import in_turn
 from dtransx.errors import InputError
 from dtransx.triples.sizes import Sizes
 
@@ -27,7 +28,7 @@ def _is_delayed(value: Any) -> bool:
 
 def _attempt(call: _Call, *computed: Any) -> Any:
     try:
-        with giving_back():
+        with in_turn():
             return call.function(*call.arguments, *computed)
     except InputError as error:
         return error  # raised by the caller; here, the worker would log it with a traceback

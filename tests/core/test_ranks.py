@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from dtransx.evaluation.known import known_answers, known_triples
 from dtransx.evaluation.metrics import summarize
 from dtransx.evaluation.ranks import Questions, rank
 from dtransx.layout import Grid
-from dtransx.store.checkpoint import CheckpointWriter, Sheet
+from dtransx.store.checkpoint import Checkpoint, CheckpointWriter, Sheet
 from dtransx.store.folder import Folder
 from dtransx.store.tables import write_block
 from tests import naive
@@ -149,6 +151,22 @@ def test_ranks_do_not_depend_on_how_the_work_is_cut(embed, client, monkeypatch, 
     monkeypatch.setattr(tasks, "ANSWER_BYTES", 100)
     found = tasks.rank_triples(Crew(client), embedding, graph, test, "rank")
     np.testing.assert_array_equal(found, rank(embedding, test, [known]))
+
+
+def test_a_finished_task_keeps_no_table_of_relations(embed, client, monkeypatch):
+    rng, read, tables, alive = np.random.default_rng(3), Checkpoint.read, [], []
+
+    def noted(*arguments):
+        alive.append(sum(table() is not None for table in tables))
+        tables.append(weakref.ref(table := read(*arguments)))
+        return table
+
+    embedding = embed({"name": "transe"}, rng.standard_normal((30, DIM), "f4"))
+    test = rng.integers(0, (30, 3, 30), (40, 3), np.int32)
+    monkeypatch.setattr(tasks, "_MOST_PER_TASK", 10)
+    monkeypatch.setattr(Checkpoint, "read", noted)
+    tasks.rank_triples(Crew(client), embedding, Known(1, lambda _: test), test, "rank")
+    assert alive == [0] * 4
 
 
 def test_many_entities_and_test_triples_in_a_small_worker(embed, client, monkeypatch):

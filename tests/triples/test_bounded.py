@@ -1,10 +1,15 @@
 """Reading keeps within its memory, makes few requests, and survives tasks that run again."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from dtransx.cluster.allowance import IDLE_BYTES, LEAST_ALLOWANCE, task_allowance
 from dtransx.cluster.crew import Worker
+from dtransx.cluster.turns import in_turn, tasks_at_once
 from dtransx.evaluation.tasks import split_triples
 from dtransx.store.folder import Folder
 from dtransx.triples.sizes import Sizes
@@ -38,6 +43,24 @@ def test_the_smallest_worker_sets_the_allowance():
         task_allowance([large, small, free]) == task_allowance([small]) < (10**9 - IDLE_BYTES) / 2
     )
     assert LEAST_ALLOWANCE < task_allowance([small]) < task_allowance([free])
+
+
+def test_threads_that_memory_cannot_serve_take_turns(monkeypatch):
+    assert [tasks_at_once(12, memory) for memory in (0, 10**10, 8 * 10**8, 10**8)] == [12, 12, 2, 1]
+    state, memory = SimpleNamespace(nthreads=12), SimpleNamespace(memory_limit=8 * 10**8)
+    worker, running = SimpleNamespace(state=state, memory_manager=memory), []
+    monkeypatch.setattr("distributed.get_worker", lambda: worker)
+
+    @in_turn()
+    def task(number):
+        running.append(number)
+        time.sleep(0.01)
+        together = len(running)
+        running.remove(number)
+        return together
+
+    with ThreadPoolExecutor(12) as pool:
+        assert max(pool.map(task, range(12))) <= 2
 
 
 def test_hubs_that_span_many_ranges(write, load, tiny_limits):
