@@ -13,7 +13,7 @@ class Pace:
     def __init__(self, stride: int, triples: int, checkpoint_seconds: float | None) -> None:
         self._stride, self._stated = stride, checkpoint_seconds
         self._length = Fraction(stride if triples < _SHORT_EPOCH else 0)  # in epochs
-        self._checkpoint_took = 0.0
+        self._checkpoint_took = self._epoch_seconds = 0.0
 
     @property
     def interval(self) -> float:
@@ -25,8 +25,14 @@ class Pace:
     def checkpointed(self, seconds: float) -> None:
         self._checkpoint_took = seconds
 
-    def stop(self, now: Fraction, shortest: Fraction, longest: Fraction) -> Fraction:
+    def is_due(self, left: float, shortest: Fraction) -> bool:
+        """Whether no more windows fit in the seconds that are left until a checkpoint."""
+        return left <= shortest * self._epoch_seconds
+
+    def stop(self, now: Fraction, left: float, shortest: Fraction, longest: Fraction) -> Fraction:
         """Where the next window ends: after whole rounds, or else within this one."""
+        if left > 0 and self._epoch_seconds:
+            longest = min(longest, Fraction(left / self._epoch_seconds))
         length, stride = max(min(self._length, longest), shortest), self._stride
         end = Fraction((now // stride + 1) * stride)
         if now + length < end:
@@ -35,6 +41,7 @@ class Pace:
 
     def trained(self, epochs: Fraction, seconds: float, tasks: int, rests: bool) -> None:
         per_second = float(epochs) / seconds
+        self._epoch_seconds = 1 / per_second
         long = min(_LONG_RESTING_SECONDS if rests else _LONG_SECONDS, self.interval)
         whole = min(_WINDOW_SECONDS * per_second, float(epochs) * _WINDOW_TASKS / max(tasks, 1))
         self._length = Fraction(min(max(whole, self._stride), long * per_second))

@@ -4,8 +4,12 @@ import json
 from functools import partial
 from typing import Any
 
+from dask.utils import format_bytes
+
 from dtransx import __version__
+from dtransx.cluster.allowance import IDLE_BYTES, LEAST_ALLOWANCE
 from dtransx.cluster.crew import Crew
+from dtransx.errors import InputError
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.request import Request
 from dtransx.store.run import Manifest, RunFolder
@@ -28,10 +32,23 @@ def _made_of(request: Request, manifest: Manifest) -> str:
     return json.dumps(parts, sort_keys=True)
 
 
+def _refuse_tiny_workers(crew: Crew) -> None:
+    """The plan would refuse them too, but only after the reading that they may not survive."""
+    need, limits = IDLE_BYTES + LEAST_ALLOWANCE, [each.memory for each in crew.workers()]
+    if all(0 < limit < need for limit in limits):
+        raise InputError(
+            f"the run does not fit: for reading alone, a worker needs a memory limit of "
+            f"{format_bytes(need)}, and has {format_bytes(max(limits))}; raise "
+            "cluster.memory_limit (on a cluster of your own, --memory-limit) to what "
+            "dtransx check asks for"
+        )
+
+
 def read_graph(
     request: Request, run: RunFolder, manifest: Manifest, crew: Crew, monitor: Monitor
 ) -> str:
     """The path of the graph, for a run that has no checkpoint. ``manifest`` has its inputs."""
+    _refuse_tiny_workers(crew)
     left = run.unpublished().get("graph")
     read = partial(request.read, crew=crew)
     path = run.read_once(manifest.inputs, _made_of(request, manifest), read)

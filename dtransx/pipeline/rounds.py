@@ -143,15 +143,21 @@ class Rounds:
                 if self._attempts > 1:  # workers may fail more often than checkpoints fall
                     interval = 0
             pause = min(validation, self._end or math.inf)
-            while state.epoch < pause:
-                self._train_window(pause)
-                if time.perf_counter() - started >= interval and self._can_checkpoint():
-                    break
+            self._train_until(pause, started + interval)
             self._checkpoint(started, validate=state.epoch == validation)
 
-    def _train_window(self, pause: float) -> None:
+    def _train_until(self, pause: float, due: float) -> None:
+        """To that epoch, or to the last place for a checkpoint before that time."""
+        while self.state.epoch < pause:
+            self._train_window(pause, due)
+            if self._can_checkpoint():
+                shortest, _ = self._trainer.window_limits(self.state.now)
+                if self._pace.is_due(due - time.perf_counter(), shortest):
+                    break
+
+    def _train_window(self, pause: float, due: float) -> None:
         state, start, started = self.state, self.state.now, time.perf_counter()
-        stop = self._pace.stop(start, *self._trainer.window_limits(start))
+        stop = self._pace.stop(start, due - started, *self._trainer.window_limits(start))
         stop = Fraction(pause) if stop > pause else stop
         tallies = self._trainer.train(start, stop, self._end or math.inf)
         seconds = time.perf_counter() - started

@@ -4,6 +4,7 @@ import itertools
 import logging
 import tracemalloc
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from dtransx.configurator.plan import resolve
 from dtransx.configurator.seating import Seating
 from dtransx.merger.blocks import Resting
 from dtransx.pipeline.check import check
+from dtransx.pipeline.pace import Pace
 from dtransx.pipeline.request import Request
 from dtransx.store.folder import Folder
 from dtransx.store.run import RunFolder
@@ -51,6 +53,11 @@ def three_workers():
         yield client
 
 
+@pytest.fixture(autouse=True)
+def _without_report(monkeypatch):
+    monkeypatch.setattr("dtransx.pipeline.results.write_report", lambda *_: None)
+
+
 @pytest.fixture
 def rest(monkeypatch):
     """Call it, and blocks rest in the store, as if memory were short."""
@@ -68,14 +75,29 @@ def planned(sizes, crew, **sections):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_where_blocks_rest_changes_no_bit(train, three_workers, rest, tmp_path, name):
+def test_resting_changes_no_bit_and_stores_no_more_than_planned(
+    train, three_workers, rest, monkeypatch, tmp_path, name
+):
+    write, held = Resting.write, []
+
+    def counting(folder, block, rows):
+        written = write(folder, block, rows)
+        held.append(len(folder.names()))
+        return written
+
     sections = LAYOUTS[name] | {"training": {"epochs": 2}}
     wanted = train(**sections)
     rest()
+    monkeypatch.setattr(Resting, "write", counting)
     assert bits(train(**sections)) == bits(wanted)
-    spread = dtransx.run(tiny_config(**sections, output=tmp_path / "spread"), three_workers)
-    assert bits(spread) == bits(wanted)
-    assert spread.metrics["training"]["loss"] == wanted.metrics["training"]["loss"]
+    if name != "one node":  # which has nothing to spread
+        spread = dtransx.run(tiny_config(**sections, output=tmp_path / "spread"), three_workers)
+        assert bits(spread) == bits(wanted)
+        assert spread.metrics["training"]["loss"] == wanted.metrics["training"]["loss"]
+    settings = yaml.safe_load((tmp_path / "run-0" / "config.yaml").read_text())
+    blocks, groups = settings["training"]["blocks"], len(settings["groups"])
+    planned_blocks = memory.disk(Sizes(blocks, 0, 0, 1000, 0), groups, True, 0) // 1000
+    assert blocks / 2 < max(held) <= planned_blocks
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -87,7 +109,9 @@ def test_spare_hands_still_learn(train, shared):
 
 
 @pytest.mark.parametrize("name", ["one node", "groups"])
-def test_a_run_stopped_inside_an_epoch_resumes_to_the_same_bits(train, monkeypatch, tmp_path, name):
+def test_a_run_stopped_inside_an_epoch_resumes_to_the_same_bits(
+    train, rest, monkeypatch, tmp_path, name
+):
     sections = LAYOUTS[name] | {"training": {"epochs": 2, "checkpoint_seconds": 0}}
     wanted = train(**(sections | {"training": {"epochs": 2}}))
     publish, calls = RunFolder.publish, itertools.count()
@@ -104,6 +128,7 @@ def test_a_run_stopped_inside_an_epoch_resumes_to_the_same_bits(train, monkeypat
     run = RunFolder.at(tmp_path / "run")
     state = run.checkpoint(run.manifest().last).state
     assert (state["epoch"], state["part"]) == (0, [3, 10] if name == "one node" else [3, 5])
+    rest()  # as under a lower limit
     resumed = train(**(sections | {"training": {"epochs": 2}}), output=tmp_path / "run")
     assert bits(resumed) == bits(wanted)
     assert resumed.metrics["training"]["loss"] == wanted.metrics["training"]["loss"]
@@ -111,25 +136,15 @@ def test_a_run_stopped_inside_an_epoch_resumes_to_the_same_bits(train, monkeypat
     assert rows["triples"].tolist() == [wanted.metrics["data"]["train"]] * 2
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_the_store_holds_no_more_than_the_plan_says(
-    three_workers, rest, monkeypatch, tmp_path, name
-):
-    write, held = Resting.write, []
-
-    def counting(folder, block, rows):
-        written = write(folder, block, rows)
-        held.append(len(folder.names()))
-        return written
-
-    rest()
-    monkeypatch.setattr(Resting, "write", counting)
-    sections = LAYOUTS[name] | {"training": {"epochs": 2}, "output": tmp_path / "run"}
-    dtransx.run(tiny_config(**sections), three_workers)
-    settings = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
-    blocks, groups = settings["training"]["blocks"], len(settings["groups"])
-    planned_blocks = memory.disk(Sizes(blocks, 0, 0, 1000, 0), groups, True, 0) // 1000
-    assert blocks / 2 < max(held) <= planned_blocks
+@pytest.mark.parametrize("step_seconds", [1, 7, 29])
+def test_a_checkpoint_comes_within_its_interval(step_seconds):
+    pace, step, now, left = Pace(1, 10**8, 30), Fraction(1, 100), Fraction(0), 30.0
+    while not pace.is_due(left, step):
+        stop = pace.stop(now, left, step, Fraction(1000))
+        seconds = float((stop - now) / step * step_seconds)
+        pace.trained(stop - now, seconds, 1, rests=True)
+        now, left = stop, left - seconds
+    assert 0 <= left <= step_seconds
 
 
 def test_a_resting_model_takes_the_memory_of_two_hands(train, rest, monkeypatch, tmp_path):
@@ -190,10 +205,14 @@ def test_relation_copies_count():
 
 def test_what_cannot_fit_is_refused_before_training(train, monkeypatch, tmp_path):
     found = Crew.workers
-    with monkeypatch.context() as patch:
-        patch.setattr(Crew, "workers", lambda crew: [replace(found(crew)[0], memory=10**8)])
-        with pytest.raises(InputError, match=r"limit of \d{3}\..*has 95.*cluster.memory_limit"):
-            train(output=tmp_path / "run")
+    for limit, said in ((95, "for reading alone, a worker"), (390, "fit: a worker")):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Crew, "workers", lambda c, m=limit << 20: [replace(found(c)[0], memory=m)]
+            )
+            wanted = rf"{said} .* limit of \d{{3}}\..*has {limit}.*cluster.memory_limit"
+            with pytest.raises(InputError, match=wanted):
+                train(output=tmp_path / "run")
     monkeypatch.setattr(Folder, "free_bytes", lambda _: 20_000)
     with pytest.raises(InputError, match=r"needs .* kiB more in .* has 19.53 kiB free"):
         train(output=tmp_path / "run")
