@@ -88,6 +88,7 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
         # Dask's setting hands every freed block back to the system, to be faulted in again.
         "MALLOC_TRIM_THRESHOLD_": 128 << 20,
         "MALLOC_MMAP_THRESHOLD_": 32 << 20,
+        "MALLOC_ARENA_MAX": 1,  # or each thread would keep as much
     }
     tuning = {
         "distributed.nanny.pre-spawn-environ": environment,

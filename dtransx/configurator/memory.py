@@ -73,7 +73,9 @@ def _held(sizes: Sizes, layout: Layout, nodes: Sequence[int]) -> float:
     in a merge, the other groups' rows too."""
     merges, tables = len(nodes) > 1, 0.0
     for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
-        copies = (2 if layout.hands[group] == 2 else 3) + merges
+        # A hand keeps the whole table that it was last in, and so a spare one doubles.
+        hands = layout.hands[group]
+        copies = (2 if hands == 2 else 3 if hands == 2 * total else 4) + merges
         tables += copies * here / total + merges * here / sum(layout.pib.nodes)
     return tables * sizes.entity_table
 

@@ -47,6 +47,7 @@ def check(config: Config, overrides: Sequence[str] = ()) -> list[str]:
         graph = request.read(Folder(temporary), None)
         settings = request.resolved(capacity, graph)
         forecast = Forecast(settings, request.recipe, graph, capacity.workers)
-        forecast.refuse(RunFolder.at(settings.output).folder, request.keys)
+        run = RunFolder.at(settings.output)
+        forecast.refuse(run.folder, request.keys, run.manifest())
         warnings = (f"warning: {warning}" for warning in forecast.warnings())
         return [*describe(graph), *_recipe(settings, graph), *forecast.describe(), *warnings]

@@ -15,6 +15,7 @@ from dtransx.monitor.progress import Monitor
 from dtransx.recipes.recipe import Recipe
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
+from dtransx.store.run import Manifest
 
 # Rough costs on one core, good for telling milliseconds from seconds.
 _SECONDS_PER_TASK, _SECONDS_PER_NUMBER, _SECONDS_PER_PRODUCT = 2e-3, 2.5e-10, 1e-10
@@ -38,18 +39,18 @@ class Forecast:
         checkpoints = 1 + bool(settings.training.validate_every)  # the last, and the best
         self._disk = disk(sizes, len(settings.groups), self._seating.rests, checkpoints)
 
-    def refuse(self, output: Folder, stated: set[str], is_resumed: bool = False) -> None:
+    def refuse(self, output: Folder, stated: set[str], so_far: Manifest | None) -> None:
         """Raises if the run cannot fit."""
-        sizes = self._sizes
+        sizes, kept = self._sizes, {so_far.last, so_far.best} - {None} if so_far else set()
         if shortfall := self._seating.shortfall():
             limit = "cluster.memory_limit (on a cluster of your own, --memory-limit)"
             fixed = sorted(key for key in stated if key.endswith((".hands", ".blocks")))
             other = f"raise or omit {fixed[0]}" if fixed else "lower model.dim"
-            if is_resumed:
+            if kept:
                 other = "start anew, which chooses more groups.N.hands"
             first = f"raise {limit}" if self._seating.too_small(rests=True) else "use larger GPUs"
             raise InputError(f"the run does not fit: {shortfall}; {first}, or {other}")
-        need = self._disk - is_resumed * (sizes.entity_table + sizes.relation_table)
+        need = self._disk - len(kept) * (sizes.entity_table + sizes.relation_table)
         if (free := output.free_bytes()) is not None and free < need:
             raise InputError(
                 f"output: training needs {format_bytes(need)} more in {output}, which has "
@@ -81,9 +82,9 @@ class Forecast:
             )
 
     def announce(
-        self, output: Folder, stated: set[str], is_resumed: bool, monitor: Monitor
+        self, output: Folder, stated: set[str], so_far: Manifest, monitor: Monitor
     ) -> None:
-        self.refuse(output, stated, is_resumed)
+        self.refuse(output, stated, so_far)
         for warning in self.warnings():
             monitor.warn(warning)
         if resting := self._resting():

@@ -93,7 +93,7 @@ def _run_on(
         for warning in lineage.warnings(settings.training.freeze):
             monitor.warn(warning)
     forecast = Forecast(settings, request.recipe, graph, workers())
-    forecast.announce(run.folder, request.keys, manifest.last is not None, monitor)
+    forecast.announce(run.folder, request.keys, manifest, monitor)
     manifest = replace(manifest, settings=settings.model_dump(mode="json"))
     if manifest.last:
         run.publish(manifest)

@@ -53,6 +53,8 @@ def _room(
         with enough_memory():
             yield room_for(job, group, open_loan(sources, lent))
     finally:
+        if job.store:
+            give_back()  # or Dask may find the worker too full for its next task
         with _left:
             _rooms.subtract([str(job.graph)])
             _left.notify_all()
@@ -90,7 +92,6 @@ def lend_relations(job: Job, meeting: Meeting, parcel: Parcel) -> Parcel:
 def _meet(job: Job, meeting: Meeting, epochs: range, room: AnyRoom, relations: Parcel) -> Parcel:
     """Train one bucket. The entities stay in the room; the result has the relations."""
     table, group, blocks = room.take(meeting.blocks), meeting.group, meeting.blocks
-    started = time.perf_counter()
     bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
     own = np.concatenate([job.entity_boosts(group, block) for block in blocks])
     boosts = own, job.relation_boosts(bucket.relations)
@@ -101,7 +102,7 @@ def _meet(job: Job, meeting: Meeting, epochs: range, room: AnyRoom, relations: P
         touched = relations.touched.rows.copy()
     touched = _for(job.layout.devices[group], touched)
 
-    tallies = []
+    tallies, started = [], time.perf_counter()
     with Team(job.layout.threads[group]) as team, one_blas_thread():
         seat = _seat(job, bucket, (table, touched), boosts, team)
         for epoch in epochs:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dtransx.cluster.allowance import give_back
 from dtransx.layout import Grid
 from dtransx.merger.blocks import Resting, Source, Unread, move_each, rows_of
 from dtransx.merger.replica import Parcel, open_loan
@@ -41,6 +42,8 @@ def save_blocks(
         return writer.write("entity", block, rows_of(blocks[block]))
 
     parts = move_each(save, blocks, min(job.layout.threads))
+    if job.store:
+        give_back()
     return {key: digest for part in parts for key, digest in part.items()}
 
 
