@@ -95,6 +95,8 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
         "distributed.scheduler.work-stealing": False,  # it would move nodes away from their blocks
         # Or a worker that dies twice within 15 s may lose its nanny, and never come back.
         "distributed.deploy.lost-worker-timeout": "3650d",
+        # It goes by the clock, and would restart every worker after Ctrl-Z or a laptop's sleep.
+        "distributed.scheduler.worker-ttl": None,
     }
     stack.enter_context(dask.config.set(tuning))
     stack.enter_context(_without_main_script())

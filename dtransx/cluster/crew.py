@@ -80,7 +80,7 @@ class Crew:
                 break
             time.sleep(TICK)
         if not has_answered:
-            raise roster.give_up()
+            raise roster.give_up(self.wait_seconds)
 
     def _absent(self) -> list[str]:
         there = {key for each in self._roster.admitted for key in (each.name, each.address)}
@@ -98,7 +98,8 @@ class Crew:
         roster, seconds = self._roster, self.wait_seconds
         self._await(lambda: self._has_enough() and not self._absent())
         if absent := self._absent():
-            there = ", ".join(each.name for each in roster.everyone[:20]) or "none"
+            names = [each.name for each in roster.everyone if each.address not in roster.losses]
+            there = ", ".join(names[:20]) or "none"
             raise InputError(
                 f"cluster.worker_names: the scheduler at {roster.address} had no worker named "
                 f"{', '.join(absent)} within {seconds:g} s; it has: {there}"
@@ -108,17 +109,18 @@ class Crew:
                 f"the scheduler at {roster.address} had no worker within {seconds:g} s; "
                 f"start one with: dask worker {roster.address}"
             )
-        if not self.local and len(roster.admitted) > 1:
-            self._check_links()
+        self._check_links(InputError)
         self._is_assembled = True
 
-    def _check_links(self) -> None:
+    def _check_links(self, error: type[Exception]) -> None:
         addresses = [each.address for each in self._roster.admitted]
+        if self.local or len(addresses) < 2:
+            return
         search = in_background(unlinked, self.client, addresses, self.wait_seconds)
         for one, other in self._outcome(search, addresses):
             self._look()
             if not {one, other} & self._roster.losses.keys():
-                raise InputError(
+                raise error(
                     f"the worker {one} cannot reach the worker {other}; "
                     "open the workers' ports to each other"
                 )
@@ -171,12 +173,13 @@ class Crew:
         if gone := set(needs) - {each.address for each in roster.admitted}:
             raise Setback(str(roster.losses.get(min(gone), f"the worker {min(gone)} is gone")))
         # Dask would hand a task that took one worker's memory to the next.
-        if overflows := [loss for loss in roster.losses.values() if loss.used]:
-            raise Setback(str(overflows[-1]))
+        if grave := [loss for loss in roster.losses.values() if loss.used or loss.lingers]:
+            raise Setback(str(grave[-1]))
         if roster.is_stranded or not roster.admitted:
             raise Setback("the workers that were to run a task are gone")
         if roster.stalled >= LONG * self.wait_seconds:
             seconds, roster.stalled = roster.stalled, 0
+            self._check_links(ClusterLostError)
             raise Setback(f"no task has run for {seconds:.0f} s; can the workers reach each other?")
 
     def _outcome(

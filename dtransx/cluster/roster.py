@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _NANNY_SECONDS = 3
+_BEATS = 10  # that a worker must miss to count as silent, as for Dask
 _NEARLY_FULL = 0.8  # of the limit: a worker that dies above it was probably killed by the system
 
 Vet = Callable[[Worker], str | None]  # raises for a worker that may not join, or gives a warning
@@ -39,10 +40,11 @@ class _Entry:
     age: float = 0.0  # this and the next two: seconds for which it has been seen so
     silent: float = 0.0
     paused: float = 0.0
+    is_spared: bool = False  # silent, but not the run's to remove
 
     @property
     def is_admitted(self) -> bool:
-        return not self.vetting and not self.refusal
+        return not (self.vetting or self.refusal or self.is_spared)
 
 
 class Roster:
@@ -62,7 +64,9 @@ class Roster:
         self._gone: dict[str, Worker] = {}
         self._mute_hosts: set[str] = set()  # where a nanny did not answer in this look
         self._is_installed, self._given_up = False, ""
-        self._looked, self._transitions = -float("inf"), 0
+        self._looked, self._progress, self._silence = -float("inf"), 0, seconds
+        # The run's own scheduler is in this process, so it can only be slow.
+        self._patience = seconds if vet else LONG * seconds
         self.everyone: list[Worker] = []  # named or not
         self.losses: dict[str, Loss] = {}  # by address; the reader empties this and the next two
         self.refusals: list[str] = []
@@ -77,9 +81,9 @@ class Roster:
         if self._client.status != "running":  # it is trying to connect again, or has given up
             raise self._disconnected()
         try:
-            return within(self._seconds, function)
+            return within(self._patience, function)
         except NoAnswerError:
-            raise self.give_up() from None
+            raise self.give_up(self._patience) from None
         except InputError:
             raise
         except Exception as error:
@@ -87,8 +91,8 @@ class Roster:
                 raise
             raise self._disconnected() from error
 
-    def give_up(self) -> ClusterLostError:
-        self._given_up = f"the scheduler at {self.address} has not answered for {self._seconds:g} s"
+    def give_up(self, seconds: float) -> ClusterLostError:
+        self._given_up = f"the scheduler at {self.address} has not answered for {seconds:g} s"
         return ClusterLostError(self._given_up)
 
     def _disconnected(self) -> Setback:
@@ -117,7 +121,7 @@ class Roster:
 
     @property
     def vetting(self) -> "list[Future[str | None]]":
-        return [entry.vetting for entry in self._entries.values() if entry.vetting]
+        return [e.vetting for e in self._entries.values() if e.vetting and not e.is_spared]
 
     @property
     def is_fresh(self) -> bool:
@@ -131,6 +135,7 @@ class Roster:
         # Silence counts only while we listen: it may be the scheduler that was held up.
         passed, self._looked = min(now - self._looked, 4 * TICK), now
         self._mute_hosts.clear()
+        self._silence = max(self._seconds, _BEATS * found["beat"])
         there = {
             address: facts
             for address, facts in found["workers"].items()
@@ -155,11 +160,8 @@ class Roster:
         for key in found["overflows"].keys() & self._gone.keys():  # the news may come late
             worker = self._gone.pop(key)
             self.losses[worker.address] = Loss(worker, "ran out of memory", found["overflows"][key])
-        is_idle = not any(facts["busy"] for facts in there.values())
-        is_still, self._transitions = (
-            self._transitions == found["transitions"],
-            found["transitions"],
-        )
+        is_idle = not any(there[each.address]["busy"] for each in self.admitted)
+        is_still, self._progress = self._progress == found["progress"], found["progress"]
         self.stalled = self.stalled + passed if is_idle and is_still else 0
         self.is_stranded = found["stranded"]
 
@@ -177,20 +179,31 @@ class Roster:
         # While a task runs, its end may free the memory.
         is_paused = facts["status"] == "paused" and not facts["busy"]
         entry.paused = entry.paused + passed if is_paused else 0
-        if entry.refusal:
+        entry.is_spared &= entry.silent > 0
+        if entry.refusal or entry.is_spared:
             return
-        if entry.silent >= self._seconds and not self._is_busy(entry):
-            self._handler("dtransx_dismiss", address=worker.address)
-            self._lose(entry, f"has been silent for {entry.silent:.0f} s")
+        if entry.silent >= self._silence and not self._is_busy(entry):
+            self._dismiss(entry)
         elif self._is_stuck(entry) and not was_stuck:
             self.losses[worker.address] = Loss(worker, "stays paused for memory", entry.used)
         elif entry.vetting:
             self._judge(entry, entry.vetting)
 
+    def _dismiss(self, entry: _Entry) -> None:
+        worker, is_used = entry.worker, not entry.vetting
+        how = f"has been silent for {entry.silent:.0f} s"
+        facts = {"heard": entry.heard, "span": self.span, "is_used": is_used}
+        verdict = self._handler("dtransx_dismiss", address=worker.address, **facts)
+        if verdict == "removed":
+            self._lose(entry, how)
+        elif verdict == "spared":
+            entry.is_spared, self.losses[worker.address] = True, Loss(worker, how, lingers=is_used)
+            self.warnings += [f"{worker} {how}. The run goes on without it"] * (not is_used)
+
     def _is_busy(self, entry: _Entry) -> bool:
         """A task that holds the GIL, or spilling to a slow disk, also stops the heartbeat."""
         address, host = entry.worker.address, entry.worker.host
-        if entry.silent >= LONG * self._seconds or host in self._mute_hosts:
+        if entry.silent >= LONG * self._silence or host in self._mute_hosts:
             return False
         ask = partial(self._client.run, is_working, workers=[address], nanny=True)
         try:

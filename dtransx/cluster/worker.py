@@ -37,6 +37,7 @@ class Loss:
     worker: Worker
     how: str = "is gone"
     used: int = 0  # bytes, if memory was the cause
+    lingers: bool = False  # on the scheduler, which therefore hands its tasks to no other
 
     def __str__(self) -> str:
         if not self.used:

@@ -133,7 +133,7 @@ class Cluster(Section):
         default="127.0.0.1:8787", description="host:port; port 0 picks a free one"
     )
     wait_seconds: Positive = Field(
-        default=30, description="how long to wait for a scheduler or a worker"
+        default=30, description="how long to wait for a scheduler or a worker, absent or silent"
     )
 
     @field_validator("memory_limit")

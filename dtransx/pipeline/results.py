@@ -14,7 +14,7 @@ from dtransx.evaluation.tasks import rank_triples, sample_step, split_batches
 from dtransx.monitor.progress import Monitor
 from dtransx.monitor.report import quality
 from dtransx.monitor.report.quality import Ranked
-from dtransx.monitor.report.write import write_report
+from dtransx.monitor.report.write import Recover, write_report
 from dtransx.recipes.recipe import Recipe
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import METRICS, Manifest, RunFolder
@@ -37,7 +37,12 @@ def _rank(
 
 
 def write_results(
-    crew: Crew, settings: Settings, run: RunFolder, manifest: Manifest, monitor: Monitor
+    crew: Crew,
+    recovering: Recover,
+    settings: Settings,
+    run: RunFolder,
+    manifest: Manifest,
+    monitor: Monitor,
 ) -> None:
     monitor.stage("evaluating")
     graph, state = run.graph(manifest), run.checkpoint(manifest.last).state
@@ -62,4 +67,4 @@ def write_results(
             metrics[name] = totals.summary(graph.unseen(name), entities, tie)
     # This finishes the run, so nothing that happens to the report can cost it.
     run.write_json(METRICS, metrics)
-    write_report(crew, run, Layout.of(settings, entities), ranked, monitor)
+    write_report(crew, recovering, run, Layout.of(settings, entities), ranked, monitor)

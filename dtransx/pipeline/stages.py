@@ -108,7 +108,7 @@ def _run_on(
     job = Job.of(settings, Recipe.of(settings, request.sources), graph, layout, shares)
     rounds = Rounds(crew, job, settings, run, manifest, monitor)
     recovering(partial(rounds.train, origin))
-    recovering(partial(write_results, crew, settings, run, rounds.manifest, monitor))
+    recovering(partial(write_results, crew, recovering, settings, run, rounds.manifest, monitor))
 
 
 def _run_on_cluster(

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -15,14 +16,24 @@ from distributed.core import Status
 
 import dtransx
 from dtransx import InputError, RunError
+from dtransx.cluster.calls import Graph, submit
 from dtransx.cluster.crew import Crew, Setback
+from dtransx.cluster.roster import Roster
 from dtransx.cluster.shape import local_workers
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.recovery import Recovery
 from dtransx.pipeline.request import Request
+from dtransx.store.faults import StorageError, no_room
 from dtransx.store.run import Manifest, RunFolder
-from tests.cluster.harness import SMALL, checkpointed, epoch_of, kept_by
+from tests.cluster.harness import SMALL, checkpointed, epoch_of, kept_by, until
 from tests.support import LOOPBACK, bits, tiny_config
+
+_OPEN = threading.Event()
+
+
+def held():
+    """A task that ends with the test's cluster."""
+    _OPEN.wait(120)
 
 
 @contextmanager
@@ -35,7 +46,11 @@ def cluster_of(workers, processes=False, memory_limit=0):
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield client
+        _OPEN.clear()
+        try:
+            yield client
+        finally:
+            _OPEN.set()
 
 
 def end(client, name):
@@ -64,7 +79,7 @@ def test_named_workers_are_all_replaced_in_every_stage(train, tmp_path, monkeypa
     sections = SMALL | {"training": {"epochs": 2, "validate_every": 1}}
     wanted, stage, start = train(**sections), Monitor.stage, Crew._start
     stages = ["reading the data", "sharing out the triples", "compiling and loading"]
-    stages += ["training", "validating", "evaluating"]
+    stages += ["training", "validating", "evaluating", "writing the report"]
     due = []
 
     def staging(self, name):
@@ -88,7 +103,9 @@ def test_named_workers_are_all_replaced_in_every_stage(train, tmp_path, monkeypa
         model = run_on(client, tmp_path, sections, worker_names=["0", "1"])
         assert client.cluster.workers[2].state.executed_count == 0
     assert not stages
-    assert capsys.readouterr().err.count("is gone; repeating the work that was lost") >= 6
+    said = capsys.readouterr().err
+    assert said.count("is gone; repeating the work that was lost") >= 7
+    assert "the report lacks" not in said
     assert (bits(model), model.metrics["test"]) == (bits(wanted), wanted.metrics["test"])
 
 
@@ -103,10 +120,12 @@ def test_no_worker_at_the_start_or_none_left(tmp_path, monkeypatch):
             run_on(client, tmp_path, sections, wait_seconds=1)
 
 
-def test_workers_that_cannot_reach_each_other_are_named(tmp_path):
-    with cluster_of(2) as client:
-        one, other = client.cluster.workers.values()
-        connect = one.rpc.connect
+def test_workers_that_cannot_reach_each_other_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("dtransx.cluster.crew.LONG", 0.3)
+    with cluster_of(3) as client:
+        one, other, _ = client.cluster.workers.values()
+        connect, begun, graph = one.rpc.connect, Crew(client, ("0", "1"), 5), Graph()
+        begun.workers()
 
         async def firewall(address, *arguments, **options):
             if address == other.address:
@@ -114,8 +133,60 @@ def test_workers_that_cannot_reach_each_other_are_named(tmp_path):
             return await connect(address, *arguments, **options)
 
         one.rpc.connect = firewall
-        with pytest.raises(InputError, match=f"{one.address} cannot reach .* {other.address}"):
-            run_on(client, tmp_path)
+        named = f"{one.address} cannot reach .* {other.address}"
+        with pytest.raises(InputError, match=named):
+            run_on(client, tmp_path, worker_names=["0", "1"])
+
+        # In the middle of a run, and while somebody else keeps the cluster busy
+        theirs = client.submit(held, workers=[2])
+        fetched = graph("fetch", one.address, len, graph("make", other.address, list))
+        with pytest.raises(RunError, match=named):
+            begun.wait(submit(begun, [fetched]))
+        assert not theirs.done()
+
+
+def test_a_silent_worker_is_removed_only_if_nobody_else_loses_by_it(monkeypatch):
+    monkeypatch.setattr("dtransx.cluster.roster._BEATS", 0)
+    with cluster_of(2) as client:
+        worker, known = client.cluster.workers[0], client.cluster.scheduler.workers
+        crew = Crew(client, wait_seconds=2)
+        beats, theirs = worker.periodic_callbacks["heartbeat"], client.scatter(7, workers=[0])
+        crew.workers()
+        ours = submit(crew, [Graph()("held", worker.address, held)])
+        client.loop.add_callback(beats.stop)
+        with pytest.raises(Setback, match=r"worker 0 .* has been silent"):
+            crew.wait(ours)
+        crew.regroup()
+        assert [each.name for each in crew.workers()] == ["1"]
+        assert theirs.result() == 7 and worker.address in known
+
+        client.sync(worker.heartbeat)
+        until(lambda: len(crew.workers()) == 2)
+        theirs.release()
+        asked = []
+
+        def speaks_while_its_nanny_is_asked(*_):
+            asked.append(asked or client.sync(worker.heartbeat))
+            return False
+
+        monkeypatch.setattr(Roster, "_is_busy", speaks_while_its_nanny_is_asked)
+        until(crew.has_losses)
+        assert len(asked) > 1 and worker.address not in known
+
+
+def test_a_short_wait_does_not_make_the_gap_between_heartbeats_a_silence(client):
+    crew = Crew(client, wait_seconds=0.2, local=1)
+    for _ in range(30):
+        assert crew.workers() and not crew.has_losses()
+        time.sleep(0.05)
+
+
+def test_a_full_disk_is_not_blamed_on_the_worker_being_checked(client):
+    def vet(_):
+        raise no_room("run")
+
+    with pytest.raises(StorageError, match=r"^no space is left"):
+        Crew(client, vet=vet).workers()
 
 
 def test_a_worker_that_stays_paused_is_done_without(train, tmp_path, monkeypatch, capsys):
@@ -145,7 +216,9 @@ def test_setbacks_end_a_run_only_when_it_does_not_get_on(client, tmp_path):
     assert len(calls) == 27
 
 
-def test_a_busy_a_frozen_and_an_overflowing_worker_are_told_apart(tmp_path, capsys):
+def test_a_busy_a_frozen_and_an_overflowing_worker_are_told_apart(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("dtransx.cluster.roster._BEATS", 0)
+
     def compute_with_the_lock(seconds):
         sys.setswitchinterval(100)
         stop = time.monotonic() + seconds

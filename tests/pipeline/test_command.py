@@ -43,13 +43,22 @@ def test_a_run_outlives_workers_that_are_killed_while_busy(train, tmp_path):
 def test_a_run_that_is_stopped_in_every_way_resumes_to_the_bits_of_an_unbroken_one(train, tmp_path):
     sections = checkpointed(25)
     config, wanted = write_config(tmp_path, **sections), bits(train(**sections))
-    run = tmp_path / "run"
+    run, short_ttl = tmp_path / "run", {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "1s"}
     for how in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        with Job(config, "cluster.workers=1") as job:
+        with Job(config, "cluster.workers=1", variables=short_ttl) as job:
             if how == signal.SIGINT:
                 job.until(lambda job=job: "reading the data" in job.said)
             else:
                 job.until_checkpoint(run)
+            if how == signal.SIGTERM:  # first Ctrl-Z, for longer than Dask lets a worker be silent
+                os.killpg(job.process.pid, signal.SIGSTOP)
+                time.sleep(5.5)
+                os.kill(job.process.pid, signal.SIGCONT)
+                time.sleep(0.3)
+                os.killpg(job.process.pid, signal.SIGCONT)
+                job.until_checkpoint(run)
+                job.until_checkpoint(run)
+                assert "repeating the work" not in job.said
             processes = family(job.process.pid)
             sockets = [each for process in processes for each in process.net_connections()]
             (os.killpg if how == signal.SIGINT else os.kill)(job.process.pid, how)  # as a terminal

@@ -22,6 +22,8 @@ from dtransx.triples.describe import describe
 
 _SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
 
+Recover = Callable[[Callable[[], Any]], Any]  # calls it, and again if its work is lost
+
 
 def _attempt(monitor: Monitor, what: str, work: Callable[[], Any]) -> Any:
     try:
@@ -39,16 +41,24 @@ def _do(work: Callable[[], Any]) -> Any:
 
 class _Report:
     def __init__(
-        self, crew: Crew, run: RunFolder, ranked: dict[str, Ranked], monitor: Monitor
+        self,
+        crew: Crew,
+        recovering: Recover,
+        run: RunFolder,
+        ranked: dict[str, Ranked],
+        monitor: Monitor,
     ) -> None:
-        self._crew, self._run, self._monitor = crew, run, monitor
+        self._crew, self._recovering, self._run, self._monitor = crew, recovering, run, monitor
         self._manifest = run.trained()
         self._graph = run.graph(self._manifest)
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
 
     def _on_worker(self, name: str, work: Callable[[], Any]) -> Any:
-        handle = Graph()(f"report-{name}", None, partial(_do, work))
-        return self._crew.gather(submit(self._crew, [handle]))[0]
+        def compute() -> Any:
+            handle = Graph()(f"report-{name}", None, partial(_do, work))
+            return self._crew.gather(submit(self._crew, [handle]))[0]
+
+        return self._recovering(compute)
 
     def _baselines(self) -> dict[str, np.ndarray]:
         if not self._ranked:
@@ -100,10 +110,17 @@ class _Report:
 
 
 def write_report(
-    crew: Crew, run: RunFolder, layout: Layout, ranked: dict[str, Ranked], monitor: Monitor
+    crew: Crew,
+    recovering: Recover,
+    run: RunFolder,
+    layout: Layout,
+    ranked: dict[str, Ranked],
+    monitor: Monitor,
 ) -> None:
     """For a run that has its metrics. A part that fails is left out, with a warning."""
     monitor.stage("writing the report")
     lack = f"there is no {REPORT}"
-    if _attempt(monitor, lack, lambda: _Report(crew, run, ranked, monitor).write(layout)):
+    if _attempt(
+        monitor, lack, lambda: _Report(crew, recovering, run, ranked, monitor).write(layout)
+    ):
         monitor.say(f"report: {run.folder / REPORT}")
