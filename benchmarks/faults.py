@@ -28,6 +28,7 @@ from dtransx.configurator.seating import Seating
 from dtransx.monitor.progress import Monitor
 from tests import s3
 from tests.cluster.harness import (
+    ACROSS_TWO,
     SMALL,
     SPARE_HANDS,
     Job,
@@ -226,7 +227,7 @@ def main() -> None:
         client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         there = client, folder
         if "kills" in only:
-            kills(folder, ENDLESS, 20).report("A busy worker killed, 20 times", *there)
+            kills(folder, ENDLESS | ACROSS_TWO, 20).report("A busy worker killed, 20 times", *there)
             with patch.object(Seating, "rests", True):
                 trial = kills(folder, ENDLESS | SPARE_HANDS, 3)
             trial.report("The same 3 times, blocks resting in the store", *there)

@@ -47,5 +47,8 @@ def place(seats: int, nodes: Sequence[int], work: Sequence[float]) -> list[list[
         chosen = np.arange(len(shares)) * seats // len(shares)
     else:
         middles = (np.cumsum(shares) - shares / 2) / shares.sum()
+        # A node on the border of two seats joins its group, which may then take turns in one task.
+        centers = np.repeat((np.cumsum(work) - np.divide(work, 2)) / shares.sum(), nodes)
+        middles += 1e-9 * (centers - middles)
         chosen = np.minimum((middles * seats).astype(int), seats - 1)
     return [part.tolist() for part in np.split(chosen, np.cumsum(nodes)[:-1])]

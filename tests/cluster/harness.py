@@ -24,7 +24,10 @@ SPREAD = {
 }
 # A node for each of three hosts, with few tasks to an epoch
 SMALL = SPREAD | {"groups": [{"nodes": 2, "threads": 1}, {"nodes": 1, "threads": 1}], "merge": {}}
-SPARE_HANDS = {"groups": [{"nodes": 2, "threads": 1, "hands": 5}, {"nodes": 1, "threads": 1}]}
+# On two workers too, the first group's nodes are apart.
+_LARGE, _LITTLE = {"nodes": 2, "threads": 1, "power": 3}, {"nodes": 1, "threads": 1, "power": 1}
+ACROSS_TWO = {"groups": [_LARGE, _LITTLE]}
+SPARE_HANDS = {"groups": [_LARGE | {"hands": 5}, _LITTLE]}
 
 
 def checkpointed(epochs):

@@ -88,3 +88,5 @@ def test_nodes_spread_over_workers_and_groups_stay_together():
     assert place(2, [2], [10]) == [[0, 1]]
     assert place(2, [2, 2, 2, 2], [99, 101, 100, 100]) == [[0, 0], [0, 0], [1, 1], [1, 1]]
     assert place(4, [2], [10]) == [[0, 2]]
+    assert place(2, [2, 1], [2, 1]) == [[0, 0], [1]]
+    assert place(2, [1, 2], [1, 2]) == [[0], [1, 1]]

@@ -12,6 +12,7 @@ import pytest
 
 import dtransx
 from tests.cluster.harness import (
+    ACROSS_TWO,
     Job,
     certificates,
     checkpointed,
@@ -25,7 +26,7 @@ from tests.support import bits, command, write_config
 
 
 def test_a_run_outlives_workers_that_are_killed_while_busy(train, tmp_path):
-    sections = checkpointed(30)
+    sections = checkpointed(20) | ACROSS_TWO
     wanted, run = bits(train(**sections)), tmp_path / "run"
     with Job(write_config(tmp_path, **sections), "cluster.workers=2") as job:
         for _ in range(2):
@@ -34,7 +35,7 @@ def test_a_run_outlives_workers_that_are_killed_while_busy(train, tmp_path):
             kill_a_busy_worker(job.process.pid)
         assert job.wait() == 0, job.said
         assert json.loads(job.process.stdout.read()) == dtransx.load(run).metrics
-    for text in ("dashboard: http://127.0.0.1:", "repeating the work", "epoch 30/30  loss "):
+    for text in ("dashboard: http://127.0.0.1:", "repeating the work", "epoch 20/20  loss "):
         assert text in job.said
     assert "Traceback" not in job.said
     assert bits(dtransx.load(run)) == wanted
