@@ -1,12 +1,13 @@
 """One GPU: agreement with the CPU, quality on WN18, and speed beside plain PyTorch.
 
-It needs the gpu extra, and for the speed a CUDA build of PyTorch. With NUMBA_ENABLE_CUDASIM=1 it
-runs at toy size, which only shows that it runs.
+It needs numba-cuda and CuPy; for the quality also dask-cuda, and for the comparison a CUDA build of
+PyTorch. With NUMBA_ENABLE_CUDASIM=1 it runs at toy size, which only shows that it runs.
 """
 
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
@@ -15,10 +16,9 @@ import numpy as np
 from common import arguments, hardware, header, row, train
 from numba import config, cuda
 
-from dtransx.cluster.gpu import local_gpus
-from dtransx.errors import InputError
 from dtransx.lanes import cuda_simulator
 from dtransx.lanes.cuda_arrays import upload, zeros
+from dtransx.lanes.cuda_check import missing_for_routines, missing_for_training
 from dtransx.layout import Grid
 from dtransx.pipeline.request import Request
 from dtransx.routines.parts import Rates, Rows
@@ -60,6 +60,8 @@ def agreement() -> None:
 
 
 def quality(options: Any) -> None:
+    if problem := missing_for_training():
+        raise SystemExit(f"Cannot measure the quality: {problem}")
     header("Config on one GPU", "Mean Rank", "MRR", "Hits@10", "Training, s", "Triples/s")
     for name in ("transe-wn18", "best-wn18"):
         metrics = train(name, options.runs / f"gpu-{name}", ONE_GPU, *options.set)
@@ -107,9 +109,27 @@ def torch_speed(make: Callable[..., Any], triples: np.ndarray, sizes: tuple[int,
     return max(speeds)
 
 
-def speed() -> None:
+def has_torch() -> bool:
+    if find_spec("torch") is None:
+        return False
+    import torch
+
+    return IS_TOY or torch.cuda.is_available()
+
+
+def beside_torch(
+    ours: float, step: str, sizes: tuple[Any, ...], triples: np.ndarray, batches: tuple[int, ...]
+) -> tuple[str, str, str]:
+    """Both speeds, and their ratio."""
+    if not has_torch():
+        return f"{ours:,.0f}", "(no CUDA build)", ""
     import gpu_torch
 
+    theirs = torch_speed(partial(getattr(gpu_torch, step), *sizes), triples, batches)
+    return f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}"
+
+
+def speed() -> None:
     source = zeros((64 if IS_TOY else 1 << 28,))
     bandwidth = 2 * source.nbytes / seconds(source.copy)
     print(f"\nA copy within the GPU reads and writes {bandwidth / 1e9:,.0f} GB/s")
@@ -119,32 +139,30 @@ def speed() -> None:
         triples = np.random.default_rng(0).integers(0, bounds, (count, 3), np.int32)
         model, loss = {"name": "transe", "dim": DIM}, {"name": "margin", "margin": MARGIN}
         ours = our_speed(triples, shape, model=model, loss=loss)
-        theirs = torch_speed(partial(gpu_torch.transe, shape, DIM, MARGIN), triples, TORCH_BATCHES)
+        speeds = beside_torch(ours, "transe", (shape, DIM, MARGIN), triples, TORCH_BATCHES)
         moved = ours * 2 * 3 * 4 * DIM  # three entities' rows, each read and written once
         is_cached = entities * 4 * DIM < 1 << 30
         share = "(in the cache)" if is_cached and not IS_TOY else f"{moved / bandwidth:.0%}"
-        row("TransE", name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", share)
+        row("TransE", name, *speeds, share)
         if is_cached:
             model, negatives = {"name": "complex", "dim": SHARED_DIM}, {"count": NEGATIVES}
             ours = our_speed(triples, shape, model=model, negatives=negatives)
-            make = partial(gpu_torch.complex_softmax, shape, SHARED_DIM, NEGATIVES)
-            theirs = torch_speed(make, triples, (BATCH // 2,))  # its size is part of the recipe
-            row("ComplEx", name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}", "")
+            sizes, batches = (shape, SHARED_DIM, NEGATIVES), (BATCH // 2,)  # part of the recipe
+            speeds = beside_torch(ours, "complex_softmax", sizes, triples, batches)
+            row("ComplEx", name, *speeds, "")
 
 
 if __name__ == "__main__":
     options = arguments(__doc__, ["agreement", "quality", "speed"])
-    try:
-        local_gpus()
-    except InputError as error:
-        raise SystemExit(str(error)) from None
+    if problem := missing_for_routines():
+        raise SystemExit(f"Cannot measure a GPU: {problem}")
     name = (
         "the simulator, so no figure means anything" if IS_TOY else cuda.get_current_device().name
     )
     print(f"{hardware()}; {name}")
     if "agreement" in options.only:
         agreement()
-    if "quality" in options.only and (options.set or not IS_TOY):  # a toy needs data of its own
-        quality(options)
     if "speed" in options.only:
         speed()
+    if "quality" in options.only and (options.set or not IS_TOY):  # a toy needs data of its own
+        quality(options)

@@ -1,7 +1,6 @@
 """GPU workers: starting local ones, and telling them from the others."""
 
 import os
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ASKED = "a group has device: cuda, but"
+_PRELOAD = "dask_cuda.initialize"
 _LOOK_SECONDS = 0.5
 
 # By address: the bytes of the worker's GPU, 0 if it is no GPU worker, or what it lacks.
@@ -63,12 +63,21 @@ def gpu_cluster(workers: Sequence[Worker], **options: Any) -> "LocalCluster":
     return cluster
 
 
-def _probe() -> int | str:
+def _is_gpu_worker() -> bool:
     """Any process may see its machine's GPUs, but only dask-cuda gives each worker its own."""
+    from distributed import get_worker
+
+    if not os.environ.get(_VISIBLE):
+        return False
+    # Having imported dask-cuda shows nothing: the dask command imports it for any worker.
+    return _is_simulated() or any(each.name == _PRELOAD for each in get_worker().preloads)
+
+
+def _probe() -> int | str:
     from dtransx.lanes.cuda_arrays import memories
     from dtransx.lanes.cuda_check import missing_for_training
 
-    if not (os.environ.get(_VISIBLE) and ("dask_cuda" in sys.modules or _is_simulated())):
+    if not _is_gpu_worker():
         return 0
     return missing_for_training() or memories()[0]
 

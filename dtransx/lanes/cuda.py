@@ -15,13 +15,18 @@ import numpy as np
 from numba import config, cuda
 from numba.extending import overload
 
+from dtransx.errors import InputError
 from dtransx.lanes import arithmetic, cuda_simulator, form
 from dtransx.lanes.cache import bind
-from dtransx.lanes.cuda_arrays import StandIn, each_array, resident
+from dtransx.lanes.cuda_arrays import each_array
+from dtransx.lanes.cuda_stand_in import StandIn
 from dtransx.lanes.form import Real
 
 if not config.ENABLE_CUDASIM:
     from dtransx.lanes.cuda_loops import indices
+    from dtransx.lanes.cuda_ufuncs import add_common_ufuncs
+
+    add_common_ufuncs()
 
 WARP, WARPS_PER_BLOCK = 32, 4
 _EVERY_LANE = 0xFFFFFFFF
@@ -112,7 +117,15 @@ class Kernel:
             self._simulate(count, first + last)
             return
         blocks = min(-(-count * self._width // _BLOCK), _MOST_BLOCKS)
-        self._compiled[blocks, _BLOCK](count, first + last)
+        try:
+            self._compiled[blocks, _BLOCK](count, first + last)
+        except KeyError as error:  # Numba's, which names no file
+            if not (error.args and isinstance(error.args[0], np.ufunc)):
+                raise
+            raise InputError(
+                f"a piece of your own calls np.{error.args[0].__name__}, which does not compile "
+                "for a GPU; use an operator or the math module"
+            ) from None
 
     def _bound(self, item: Callable[..., None], width: int) -> Callable[..., None]:
         key = f"{self._item.__module__}.{self._item.__qualname__}/{width}"
@@ -133,9 +146,11 @@ class Kernel:
 def _for_numba(array: Any) -> Any:
     """Numba takes CuPy's arrays as they are, but then looks at each one anew in every launch."""
     if isinstance(array, StandIn):
-        return array.view(np.ndarray)
+        return array.numbers
+    if isinstance(array, np.ndarray):
+        raise TypeError("this array should be on the device")
     if config.ENABLE_CUDASIM or hasattr(array, "__cuda_ndarray__"):
-        return resident(array)
+        return array
     return cuda.as_cuda_array(array, sync=False)
 
 

@@ -1,7 +1,6 @@
 """Arrays in a GPU's memory. They are CuPy's; in the simulator, NumPy stands in.
 
 Outside kernels, code may slice, reshape, copy and sort them, and does all else through this module.
-That is little enough for the stand-in to catch a host array in the place of a device's.
 CuPy and Numba both work in order on the default stream, so only ``download`` waits.
 """
 
@@ -14,19 +13,15 @@ import numpy as np
 from numba import config
 
 from dtransx.errors import RunError
+from dtransx.lanes import cuda_stand_in
 
 Array = Any
 SIMULATED_BYTES = 16 << 30
 
 
-class StandIn(np.ndarray):
-    """The simulator's device memory."""
-
-
 def _cupy() -> Any:
-    """None in the simulator."""
     if config.ENABLE_CUDASIM:
-        return None
+        return cuda_stand_in
     import cupy
 
     return cupy
@@ -53,17 +48,8 @@ def each_array(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value) if getattr(value, "ndim", 0) else value
 
 
-def resident(array: Array) -> Array:
-    if type(array) is np.ndarray:
-        raise TypeError("this array should be on the device")
-    return array
-
-
 def empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
-    if cupy := _cupy():
-        return cupy.empty(shape, dtype)
-    poison = np.nan if np.dtype(dtype).kind == "f" else np.iinfo(dtype).max
-    return np.full(shape, poison, dtype).view(StandIn)
+    return _cupy().empty(shape, dtype)
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
@@ -73,11 +59,9 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
 
 
 def _upload(array: np.ndarray) -> Array:
-    if cupy := _cupy():
-        copy = cupy.empty(array.shape, array.dtype)
-        copy.set(np.ascontiguousarray(array))  # cupy.array would keep a pinned buffer of this size
-        return copy
-    return np.array(array, order="C").view(StandIn)
+    copy = empty(array.shape, array.dtype)
+    copy.set(np.ascontiguousarray(array))  # cupy.array would keep a pinned buffer of this size
+    return copy
 
 
 def upload(value: Any) -> Any:
@@ -86,11 +70,7 @@ def upload(value: Any) -> Any:
 
 
 def download(array: Array, out: np.ndarray | None = None) -> np.ndarray:
-    out = np.empty(array.shape, array.dtype) if out is None else out
-    if _cupy():
-        return array.get(out=out)
-    out[...] = resident(array)
-    return out
+    return array.get(out=np.empty(array.shape, array.dtype) if out is None else out)
 
 
 def take(rows: Array, ids: np.ndarray) -> Array:
@@ -99,18 +79,18 @@ def take(rows: Array, ids: np.ndarray) -> Array:
 
 
 def put(rows: Array, ids: np.ndarray, values: Array) -> None:
-    rows[upload(ids)] = resident(values)
+    rows[upload(ids)] = values
 
 
 def matmul(a: Array, b: Array, out: Array) -> None:
     """By cuBLAS; of two matrices, or of two stacks of them."""
-    (_cupy() or np).matmul(resident(a), resident(b), out=resident(out))
+    _cupy().matmul(a, b, out=out)
 
 
 def memories() -> list[int]:
     """The bytes of each visible GPU. Asking opens none of them."""
-    if cupy := _cupy():
-        runtime = cupy.cuda.runtime
-        found = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
-        return [properties["totalGlobalMem"] for properties in found]
-    return [SIMULATED_BYTES] * len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(","))
+    if config.ENABLE_CUDASIM:
+        return [SIMULATED_BYTES] * len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(","))
+    runtime = _cupy().cuda.runtime
+    found = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    return [properties["totalGlobalMem"] for properties in found]

@@ -17,24 +17,69 @@ def require_gpu() -> None:
 
 
 def missing_for_training() -> str | None:
+    """As ``missing_for_routines``, for a whole run."""
+    from numba import config
+
+    if (problem := missing_for_routines()) or config.ENABLE_CUDASIM:
+        return problem
+    return _missing_package("dask_cuda", "dask-cuda")
+
+
+def missing_for_routines() -> str | None:
     """As ``missing``, for what training and ranking need beyond kernels."""
     from numba import config
 
-    if (problem := missing()) or config.ENABLE_CUDASIM:
+    if config.ENABLE_CUDASIM:
+        return None
+    if problem := missing() or _missing_package("cupy", "CuPy"):
         return problem
-    for module, package in (("cupy", "CuPy"), ("dask_cuda", "dask-cuda")):
-        try:
-            import_module(module)
-        except ImportError as error:
-            is_absent, reason = error.name == module, " ".join(str(error).split())
-            fault = "is not installed" if is_absent else f"does not load ({reason})"
-            return f"{package} {fault}; {_INSTALL}"
+    libraries = import_module("cupy.cuda")
     try:
-        import_module("cupy.cuda").cublas  # noqa: B018 (CuPy loads the library here)
+        libraries.runtime.getDeviceCount()
+    except RuntimeError as error:  # CuPy may be built for a newer CUDA than the compiler's
+        return f"CuPy cannot use the NVIDIA driver ({_reason(error)})"
+    try:
+        libraries.cublas  # noqa: B018 (CuPy loads the library here)
     except ImportError as error:
-        return f"cuBLAS does not load ({' '.join(str(error).split())}); {_INSTALL}"
-    if os.environ.get("CUPY_TF32", "0") != "0":
-        return "CUPY_TF32 is set, and would round scores too coarsely to rank them; unset it"
+        return f"cuBLAS does not load ({_reason(error)}); {_INSTALL}"
+    for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE"):
+        if os.environ.get(name, "0") not in ("", "0"):
+            return f"{name} is set, and would round scores too coarsely to rank them; unset it"
+    return None
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _missing_package(module: str, package: str) -> str | None:
+    try:
+        import_module(module)
+    except ImportError as error:
+        fault = "is not installed" if error.name == module else f"does not load ({_reason(error)})"
+        return f"{package} {fault}; {_INSTALL}"
+    return None
+
+
+def _outdated() -> str | None:
+    """An old driver or GPU is found like any other, and would fail only at the first kernel."""
+    from numba import cuda
+    from numba.cuda.cudadrv import driver, nvrtc, runtime
+
+    try:
+        toolkit, oldest = runtime.get_version(), nvrtc.get_lowest_supported_cc()
+    except RuntimeError as error:
+        return f"the CUDA library NVRTC does not load ({_reason(error)}); {_INSTALL}"
+    if (served := driver.get_version())[0] < toolkit[0]:
+        return (
+            f"the NVIDIA driver supports CUDA {served[0]}.{served[1]}, and the installed packages "
+            f"are for CUDA {toolkit[0]}; update the driver"
+        )
+    if (own := cuda.gpus[0].compute_capability) < oldest:
+        return (
+            f"the GPU has compute capability {own[0]}.{own[1]}, and CUDA {toolkit[0]} needs "
+            f"{oldest[0]}.{oldest[1]}; CUDA_VISIBLE_DEVICES can choose another"
+        )
     return None
 
 
@@ -56,7 +101,7 @@ def missing() -> str | None:
         devices = len(cuda.gpus)
     except Exception as error:  # the bindings raise many kinds, none of them public
         if _NO_DEVICE not in str(error):
-            return f"no working NVIDIA driver was found ({' '.join(str(error).split())})"
+            return f"no working NVIDIA driver was found ({_reason(error)})"
         devices = 0
     if not devices:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -64,4 +109,4 @@ def missing() -> str | None:
         return f"the NVIDIA driver finds no GPU{hint}"
     if not nvvm.is_available():
         return f"the CUDA compiler library, NVVM, was not found; {_INSTALL}"
-    return None
+    return _outdated()

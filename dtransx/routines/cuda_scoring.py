@@ -49,7 +49,7 @@ class Estimator:
             parts = -(-len(queries) // _QUERIES_PER_WARP)
             self._score(parts * len(points), queries, points, values)
             return values
-        cuda_arrays.matmul(queries, points.T, values)
+        cuda_arrays.matmul(queries, points.swapaxes(0, 1), values)
         if self._metric.is_distance:
             with np.errstate(over="ignore"):  # callers refuse what is not finite
                 squares = np.square(sizes).astype(np.float32)

@@ -26,9 +26,9 @@ from unittest.mock import MagicMock, patch
 import numpy as np
 import pytest
 
-from dtransx.lanes import cuda_simulator
+from dtransx.lanes import cuda_simulator, cuda_stand_in
 from dtransx.lanes.cuda_arrays import each_array
-from dtransx.lanes.cuda_check import missing_for_training
+from dtransx.lanes.cuda_check import missing_for_routines
 
 ARCHITECTURES = ((8, 0), (9, 0))
 _ROOT = Path(__file__).parents[2]
@@ -38,10 +38,11 @@ needs_numba_cuda = pytest.mark.skipif(
 )
 
 
-def on_hardware(test: Callable[..., None]) -> Callable[..., None]:
-    """Mark a test for ``pytest -m gpu``, and skip it where no GPU can run it."""
-    problem = missing_for_training()
-    return pytest.mark.gpu(pytest.mark.skipif(problem is not None, reason=str(problem))(test))
+def on_hardware(missing: Callable[[], str | None] = missing_for_routines) -> Callable[..., Any]:
+    """Mark a test for ``pytest -m gpu``, and skip it only for what it needs itself."""
+    problem = missing()
+    skip = pytest.mark.skipif(problem is not None, reason=str(problem))
+    return lambda test: pytest.mark.gpu(skip(test))
 
 
 def simulated(case: Callable[..., Any], *args: Any, lanes: int = 32) -> Any:
@@ -74,7 +75,7 @@ def launches(case: Callable[..., Any], *args: Any) -> list[tuple[Any, ...]]:
         found[kernel] = (kernel, *first, *last)
 
     with (
-        patch("dtransx.lanes.cuda_arrays._cupy", return_value=None),
+        patch("dtransx.lanes.cuda_arrays._cupy", return_value=cuda_stand_in),
         patch.object(Kernel, "_launch", note),
         np.errstate(all="ignore"),
     ):
@@ -86,14 +87,14 @@ def assemble(kernel: Any, *args: Any) -> str:
     """Compile a ``Kernel`` for arguments like these host ones, assemble it, and return its PTX."""
     from numba import cuda, typeof
 
-    ptxas = _ptxas()
+    ptxas, oldest = _ptxas(), ARCHITECTURES[0]  # its PTX serves the later ones too
+    # Callees ask for the current device, even when the architecture is given.
+    with patch("numba.cuda.dispatcher.get_current_device") as device:
+        device().compute_capability = oldest
+        ptx, _ = cuda.compile_ptx(kernel.entry, (typeof(0), typeof(args)), cc=oldest)
+    doubles = re.findall(r"^\s*\w[\w.]*\.f64.*", ptx, re.MULTILINE)
+    assert not doubles, f"float64 arithmetic: {doubles[:5]}"
     for major, minor in ARCHITECTURES:
-        # Callees ask for the current device, even when the architecture is given.
-        with patch("numba.cuda.dispatcher.get_current_device") as device:
-            device().compute_capability = (major, minor)
-            ptx, _ = cuda.compile_ptx(kernel.entry, (typeof(0), typeof(args)), cc=(major, minor))
-        doubles = re.findall(r"^\s*\w[\w.]*\.f64.*", ptx, re.MULTILINE)
-        assert not doubles, f"float64 arithmetic: {doubles[:5]}"
         command = [ptxas, f"-arch=sm_{major}{minor}", "-o", os.devnull, "-"]
         done = subprocess.run(command, input=ptx, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

@@ -5,7 +5,12 @@ from unittest.mock import MagicMock, patch
 import pytest
 
 from dtransx.errors import InputError
-from dtransx.lanes.cuda_check import missing, missing_for_training, require_gpu
+from dtransx.lanes.cuda_check import (
+    missing,
+    missing_for_routines,
+    missing_for_training,
+    require_gpu,
+)
 from dtransx.sampling import Graph, NeighborSampler, RandomNegativeSampler
 from tests.cuda.harness import needs_numba_cuda
 
@@ -61,3 +66,38 @@ def test_training_names_what_it_needs_beyond_kernels(error, message, monkeypatch
         "dtransx.lanes.cuda_check", missing=lambda: None, import_module=MagicMock(side_effect=error)
     ):
         assert message in missing_for_training()
+
+
+@needs_numba_cuda
+@pytest.mark.parametrize(
+    ("served", "capability", "message"),
+    [
+        ((11, 4), (9, 0), r"supports CUDA 11\.4, .* update the driver"),
+        ((99, 0), (3, 5), r"compute capability 3\.5, and CUDA \d+ needs"),
+    ],
+)
+def test_an_old_driver_or_gpu_is_named(served, capability, message, monkeypatch):
+    monkeypatch.setattr("numba.cuda.gpus", [MagicMock(compute_capability=capability)])
+    monkeypatch.setattr("numba.cuda.cudadrv.driver.get_version", lambda: served)
+    with pytest.raises(InputError, match=message):
+        require_gpu()
+    monkeypatch.setattr("numba.cuda.gpus", [MagicMock(compute_capability=(9, 0))])
+    monkeypatch.setattr("numba.cuda.cudadrv.driver.get_version", lambda: (99, 0))
+    assert missing() is None
+
+
+def test_only_a_whole_run_needs_dask_cuda(monkeypatch):
+    cupy = MagicMock()
+
+    def load(name):
+        if name == "dask_cuda":
+            raise ImportError(name=name)
+        return cupy
+
+    with patch.multiple("dtransx.lanes.cuda_check", missing=lambda: None, import_module=load):
+        assert missing_for_routines() is None
+        assert "dask-cuda is not installed" in missing_for_training()
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+        assert "NVIDIA_TF32_OVERRIDE is set" in missing_for_routines()
+        cupy.runtime.getDeviceCount.side_effect = RuntimeError("cudaErrorInsufficientDriver")
+        assert "CuPy cannot use the NVIDIA driver (cudaError" in missing_for_routines()

@@ -146,12 +146,12 @@ def test_simulated_draws_merges_and_ranks():
     check(simulated(everything, lanes=4))
 
 
-@on_hardware
+@on_hardware()
 def test_real_draws_merges_and_ranks():
     check(everything())
 
 
-@on_hardware
+@on_hardware()
 @pytest.mark.parametrize("model", [*MODELS, {"name": "rotate"}], ids=str)
 def test_real_ranks_are_the_cpus_over_many_tiles(model):
     rng = np.random.default_rng(0)

@@ -2,8 +2,9 @@
 
 import json
 import logging
-import os
+import sys
 from pathlib import Path
+from types import ModuleType
 from unittest.mock import patch
 
 import numpy as np
@@ -20,6 +21,7 @@ from dtransx.configurator.memory import Sizes
 from dtransx.configurator.plan import GPU_POWER, resolve
 from dtransx.configurator.seating import Seating
 from dtransx.errors import InputError, RunError
+from dtransx.lanes.cuda_check import missing_for_training
 from dtransx.pipeline.check import check
 from dtransx.pipeline.request import Request
 from tests import naive
@@ -73,9 +75,8 @@ def runs_by_room(folder):
     data = {"train": families(folder)["train"]}
     config = tiny_config(data=data, groups=groups, training={"epochs": 2}, **SHARED)
     options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     with (
-        patch.dict(os.environ, CUDA_VISIBLE_DEVICES=visible),  # as in a worker of dask-cuda's
+        patch.object(gpu, "_is_gpu_worker", return_value=True),
         LocalCluster(n_workers=1, **options, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
@@ -123,12 +124,12 @@ def test_simulated_runs(tmp_path):
     check_runs(tmp_path, simulated(all_runs, str(tmp_path), lanes=2))
 
 
-@on_hardware
+@on_hardware(missing_for_training)
 def test_real_runs(tmp_path):
     check_runs(tmp_path, all_runs(str(tmp_path)))
 
 
-@on_hardware
+@on_hardware(missing_for_training)
 @needs_data("wn18")
 def test_wn18_reaches_the_papers_quality(tmp_path):
     config = yaml.safe_load((ROOT / "pipelines" / "transe-wn18.yaml").read_text())
@@ -204,10 +205,10 @@ def test_a_missing_extra_stops_a_run_before_it_writes_anything(tmp_path):
 
 
 def test_a_cluster_without_a_working_gpu_worker_is_refused(train, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")  # as under Slurm
+    monkeypatch.setitem(sys.modules, "dask_cuda", ModuleType("dask_cuda"))  # as in any dask command
     with pytest.raises(InputError, match=r"no GPU worker; .* dask cuda worker tcp://127"):
         train(groups=[CUDA])
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr(gpu, "_is_simulated", lambda: True)  # as if dask-cuda had started it
     monkeypatch.setattr("dtransx.lanes.cuda_check.missing_for_training", lambda: "it lacks this")
     with pytest.raises(InputError, match=r"but on the worker .*, it lacks this"):

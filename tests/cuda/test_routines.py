@@ -8,12 +8,13 @@ import pytest
 from dtransx.errors import InputError
 from dtransx.lanes import cuda_simulator
 from dtransx.lanes.cuda_arrays import download, upload
+from dtransx.lanes.form import portable
 from dtransx.recipes.recipe import Recipe
 from dtransx.routines.parts import Numbers, Rates, Rows
 from dtransx.routines.per_sample import Scratch
 from dtransx.routines.team import Team
 from dtransx.sampling.corruption import FAILED
-from dtransx.trainer.lane_check import check_lanes
+from dtransx.trainer.lane_check import check_lanes, disagreement
 from tests import naive
 from tests.cuda.harness import (
     assemble,
@@ -202,12 +203,27 @@ def test_kernels_assemble(name):
         assert ("atom.global.or" in ptx) == (name == "rotate")  # only two moments need a claim
 
 
-@on_hardware
+def test_own_pieces_may_call_numpys_common_functions_and_hear_of_the_others():
+    from dtransx.lanes.cuda import Kernel
+
+    def common(i, row):
+        x = np.sqrt(np.abs(row[i])) + np.sign(row[i]) * np.exp(np.square(row[i]))
+        row[i] = np.copysign(np.power(x, row[i]), np.log1p(x) - np.expm1(x))
+
+    def rare(i, row):
+        row[i] = np.logaddexp(row[i], row[i])
+
+    assemble(Kernel(portable(common)), np.ones(1, np.float32))
+    with pytest.raises(InputError, match=r"calls np\.logaddexp"):
+        dry_launch(Kernel(portable(rare)), np.ones(1, np.float32))
+
+
+@on_hardware()
 def test_a_real_wave_loses_no_step():
     assert_match(train_in_waves("cuda"), train_in_waves("cpu"), 1e-4)
 
 
-@on_hardware
+@on_hardware()
 @pytest.mark.parametrize("name", ["transe", "transh", "rotate"])
 def test_thousands_of_racing_warps_keep_the_rows_sound(name):
     built, rng, counts = RECIPES[name]().built, np.random.default_rng(0), (100_000, 2)
@@ -226,7 +242,19 @@ def test_thousands_of_racing_warps_keep_the_rows_sound(name):
         assert np.abs(download(rows.values)[:, : row.width]).max() < 100
 
 
-@on_hardware
+@on_hardware()
 @pytest.mark.parametrize("name", RECIPES)
 def test_real_steps_match_the_cpu(name):
     assert_match(train(name, "cuda"), train(name, "cpu"), 1e-4)
+
+
+def at_full_size(model):
+    """Rows that are longer than a warp, and scratch space beyond the shared memory."""
+    sections = {"loss": None, "optimizer": None, "negatives": None}
+    return naive.recipe(model={"name": model, "dim": 100}, **sections).built
+
+
+@on_hardware()
+@pytest.mark.parametrize("model", ["transr", "rotate", "complex"])
+def test_real_steps_match_the_cpu_at_full_size(model):
+    assert disagreement(at_full_size(model)) < 0.01

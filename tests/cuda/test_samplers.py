@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from dtransx.lanes.cuda_check import missing
 from dtransx.sampling import (
     EdgeSamplerInput,
     Graph,
@@ -102,7 +103,7 @@ def test_every_launch_links_and_takes_its_arguments(simulation):
         dry_launch(kernel(item), *args)
 
 
-@on_hardware
+@on_hardware(missing)
 @pytest.mark.parametrize("nodes", [40, 200_000])
 def test_real_samples_are_the_cpus(nodes):
     assert_match(samples("cuda", nodes), samples("cpu", nodes))

@@ -5,6 +5,7 @@ import pytest
 
 from dtransx.lanes.arithmetic import exp
 from dtransx.lanes.cache import kernel
+from dtransx.lanes.cuda_check import missing
 from dtransx.lanes.form import ZERO, lane_max, lane_sum, lane_sync, lanes, portable
 from tests.cuda.harness import assemble, assert_match, needs_numba_cuda, on_hardware, simulated
 
@@ -61,7 +62,7 @@ def test_a_simulated_warp_matches_a_core():
     assert_match(simulated(softmaxes, "cuda"), wanted, 1e-5)
 
 
-@on_hardware
+@on_hardware(missing)
 def test_a_real_warp_matches_a_core():
     assert_match(softmaxes("cuda"), softmaxes("cpu"), 1e-5)
 
