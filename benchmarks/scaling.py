@@ -1,7 +1,8 @@
 """What more nodes and groups gain: measured on two cores, and modelled beyond them.
 
-`speed` trains the default recipe for an epoch on one node, two nodes and two groups. `crowd` runs
-8 groups of 8 nodes as tasks on 16 worker processes. The cost model is fitted to both.
+`speed` trains the default recipe on one node, two nodes and two groups, for two epochs: the groups
+warm up in the first, so the second shows their merge. `crowd` runs 8 groups of 8 nodes as tasks on
+16 worker processes. The cost model is fitted to both.
 """
 
 import math
@@ -45,12 +46,12 @@ class Costs:
         return amounts @ seconds / (amounts @ amounts)
 
 
-def config(output: Path, data: dict, groups: int, nodes: int, epochs: int, warmup: int) -> dict:
+def config(output: Path, data: dict, groups: int, nodes: int, epochs: int) -> dict:
     return {
         "data": data,
         "groups": [{"nodes": nodes, "threads": 1}] * groups,
         "training": {"epochs": epochs, "checkpoint_seconds": 10**6},
-        "merge": {"warmup_epochs": warmup},
+        "merge": {"warmup_epochs": 1},
         "cluster": {"workers": min(groups * nodes, 2), "dashboard": "127.0.0.1:0"},
         "output": str(output),
     }
@@ -66,27 +67,26 @@ def speed(runs: Path, costs: Costs) -> dict[tuple[int, int], float]:
     if not (graph / "test.tsv").exists():
         generate(graph, TRIPLES, ENTITIES, RELATIONS, test=1000)
     data, measured = {split: str(graph / f"{split}.tsv") for split in ("train", "test")}, {}
-    header("Layout", "Epoch, s", "With its checkpoint, s", "Speed-up", "Moved, GB", "Test MRR")
+    header("Layout", "Second epoch, s", "Of it training, s", "Speed-up", "Whole run's", "Test MRR")
     for name, (groups, nodes) in LAYOUTS.items():
-        job = config(runs / "scaling", data, groups, nodes, epochs=1, warmup=0)
+        job = config(runs / "scaling", data, groups, nodes, epochs=2)
         request = Request.of(job, ())
         with connect(request.settings) as client, get_task_stream(client) as stream:
             metrics = dtransx.run(job, client, overwrite=True).metrics
             logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
-        moves = [(each["total"], each["duration"]) for log in logs.values() for each in log]
         costs.model_bytes = 4 * request.recipe.built.rows["entity"].size * ENTITIES
-        costs.training.append((TRIPLES, computed(stream.data, "train")))
-        costs.merging.append(
-            (costs.model_bytes * groups * (groups > 1), computed(stream.data, "merge ent"))
-        )
-        costs.moving += moves
-        history = np.genfromtxt(runs / "scaling" / "history.csv", delimiter=",", names=True)
-        measured[groups, nodes], seconds = float(history["seconds"]), metrics["training"]["seconds"]
+        costs.training.append((2 * TRIPLES, computed(stream.data, "train")))
+        merged = costs.model_bytes * groups * (groups > 1)
+        costs.merging.append((merged, computed(stream.data, "merge ent")))
+        costs.moving += [(each["total"], each["duration"]) for log in logs.values() for each in log]
+        last = np.genfromtxt(runs / "scaling" / "history.csv", delimiter=",", names=True)[-1]
+        training = max(last[f"group{group}_training_seconds"] for group in range(groups))
+        measured[groups, nodes] = float(last["seconds"])
+        seconds = np.array([last["seconds"], metrics["training"]["seconds"]])
         if name == "one node":
             alone = seconds
-        moved, mrr = sum(size for size, _ in moves) / 1e9, metrics["test"]["filtered"]["mrr"]
-        cells = f"{seconds:.1f}", f"{alone / seconds:.2f}", f"{moved:.1f}", f"{mrr:.3f}"
-        row(name, f"{measured[groups, nodes]:.1f}", *cells)
+        gains, mrr = (f"{gain:.2f}" for gain in alone / seconds), metrics["test"]["filtered"]["mrr"]
+        row(name, f"{seconds[0]:.1f}", f"{training:.1f}", *gains, f"{mrr:.3f}")
     return measured
 
 
@@ -110,7 +110,7 @@ def many_workers() -> SpecCluster:
 
 
 def crowd(runs: Path, costs: Costs) -> None:
-    job = config(runs / "crowd", {"name": "fb15k237"}, 8, 8, epochs=3, warmup=1)
+    job = config(runs / "crowd", {"name": "fb15k237"}, 8, 8, epochs=3)
     job["cluster"] |= {"workers": 1, "wait_seconds": 300}
     alone = dtransx.run(job, overwrite=True)
     wanted = {name: np.asarray(table) for name, table in alone.parameters.items()}

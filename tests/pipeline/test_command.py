@@ -109,7 +109,7 @@ def test_check_shows_the_data_and_the_layout_and_writes_nothing(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "北京 市" in done.stdout
-    assert "group 0: 3 x 1 (nodes x threads), 75% of the triples" in done.stdout
+    assert "group 0: 3 x 1 (nodes x threads), 6 hands, 75% of the triples" in done.stdout
     assert not (tmp_path / "run").exists()
 
 
