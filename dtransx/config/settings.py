@@ -93,6 +93,13 @@ class Group(Section):
         default=None, description="relative speed; default: nodes x threads, or 50 for each GPU"
     )
 
+    @field_validator("device", mode="before")
+    @classmethod
+    def _is_not_gpu(cls, device: object) -> object:
+        if str(device).lower() == "gpu":  # by spelling, the nearest name would be cpu
+            raise ValueError("should be cuda, for a GPU")
+        return device
+
     @field_validator("hands")
     @classmethod
     def _fill_the_seats(cls, hands: int | None, others: ValidationInfo) -> int | None:
@@ -135,6 +142,13 @@ class Cluster(Section):
     wait_seconds: Positive = Field(
         default=30, description="how long to wait for a scheduler or a worker, absent or silent"
     )
+
+    @field_validator("worker_names", mode="before")
+    @classmethod
+    def _as_names(cls, names: object) -> object:
+        """One name will do, and Dask often names its workers by numbers."""
+        listed = names if isinstance(names, list | tuple) else [] if names is None else [names]
+        return [str(name) if type(name) is int else name for name in listed]
 
     @field_validator("memory_limit")
     @classmethod

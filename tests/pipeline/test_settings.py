@@ -119,3 +119,14 @@ def test_paths_follow_the_file_and_overrides_the_working_folder(tmp_path, monkey
 @pytest.mark.parametrize("path", sorted((ROOT / "pipelines").glob("*.yaml")), ids=lambda p: p.name)
 def test_shipped_configs_are_valid(path):
     assert complete(stated(path))[0].output.endswith(path.stem)
+
+
+@pytest.mark.parametrize(("given", "names"), [("a", ("a",)), ("[0, b]", ("0", "b")), ("", ())])
+def test_worker_names_may_be_one_or_numbers(given, names):
+    found = settings(f"cluster.worker_names={given}")
+    assert tuple(found[key] for key in found if "worker_names" in key) == names
+
+
+def test_a_gpu_is_not_taken_for_a_misspelt_cpu():
+    with pytest.raises(InputError, match=r"groups\.0\.device: should be cuda"):
+        settings("groups.0.device=gpu")
