@@ -3,7 +3,6 @@
 The hosts are network namespaces, which need root and iproute2; the S3 row needs SeaweedFS's weed.
 """
 
-import logging
 import os
 import random
 import shutil
@@ -19,7 +18,7 @@ from typing import Any
 from unittest.mock import patch
 
 from common import arguments, hardware, header, row
-from distributed import Client, LocalCluster
+from distributed import Client
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -40,7 +39,7 @@ from tests.cluster.harness import (
     until,
 )
 from tests.cluster.network import network
-from tests.support import ARCHIPELAGO, LOOPBACK, ROOT, bits, tiny_config, write_config
+from tests.support import ARCHIPELAGO, ROOT, bits, in_process, tiny_config, write_config
 
 WAIT, INTERVAL = 10, 1  # cluster.wait_seconds and training.checkpoint_seconds
 # Under a constant rate, the checkpoint of any epoch is the model of a run of that many.
@@ -222,9 +221,7 @@ def main() -> None:
         hosts = stack.enter_context(network(folder / "own"))
         stack.enter_context(hosts.inside())  # before any thread starts
         stack.enter_context(redirect_stderr(stack.enter_context((folder / "log").open("w"))))
-        options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-        cluster = LocalCluster(n_workers=1, threads_per_worker=1, **options, **LOOPBACK)
-        client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        client = stack.enter_context(in_process())
         there = client, folder
         if "kills" in only:
             kills(folder, ENDLESS | ACROSS_TWO, 20).report("A busy worker killed, 20 times", *there)

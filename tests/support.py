@@ -1,6 +1,8 @@
+import logging
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,21 @@ LOOPBACK = {
 }
 COMMAND = [sys.executable, "-m", "dtransx.pipeline"]
 DIM = 12  # one size for most tests, so that they share compiled code
+
+
+@contextmanager
+def in_process(workers=1, threads=1):
+    """A client of workers inside this process, which share what it has compiled."""
+    from distributed import Client, LocalCluster
+
+    options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=threads, **options, **LOOPBACK
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
 
 
 def tiny_config(**sections):

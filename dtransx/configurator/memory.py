@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dtransx.cluster.allowance import IDLE_BYTES
 from dtransx.configurator.layout import Layout
+from dtransx.configurator.shares import TRIPLE_BYTES
 
 _COMPILED_BYTES = 50 << 20
 # Dask starts spilling results at 70% of a worker's limit, and ends the worker at 95%.
@@ -12,7 +13,6 @@ _SHARE_WITH_REPLICAS, _SHARE_WITH_ROOMS = 0.7, 0.88
 _BYTES_PER_TRIPLE = 56  # of a bucket: the triples, the set of them, and their order
 _BYTES_PER_ROW = 16  # of a room: its factor on the rate, and its hand
 _HUB = 0.1  # the share of the triples that one entity may have
-_SHARE_BYTES_PER_TRIPLE = 12
 # Allowances for CUDA's libraries on the host; and on the GPU, for those and the routines' scratch.
 _CUDA_HOST_BYTES, _CUDA_BYTES = 1 << 30, 3 << 29
 _SHARE_OF_GPU = 0.85  # CuPy's pool leaves gaps
@@ -107,4 +107,4 @@ def disk(sizes: Sizes, groups: int, rests: bool, checkpoints: int) -> int:
     replicas = 1 if not rests else 2 if groups == 1 else 2 * groups + 2
     tables = (checkpoints + replicas) * (sizes.entity_table + sizes.relation_table)
     frequencies = 8 * groups * sizes.entities * (groups > 1)
-    return tables + sizes.triples * _SHARE_BYTES_PER_TRIPLE + frequencies
+    return tables + sizes.triples * TRIPLE_BYTES + frequencies

@@ -16,7 +16,7 @@ from dtransx.layout import Grid
 from dtransx.store.folder import Folder
 from dtransx.triples.scratch import reading_back, write_slices
 
-_TRIPLE_BYTES = 12
+TRIPLE_BYTES = 12
 _KEPT_IN_MEMORY = 2_000_000  # triples; for so few, opening files costs more than training
 _DIGEST_BYTES = 8
 
@@ -73,7 +73,7 @@ def _index(folder: Folder, number: int) -> np.ndarray:
 def _read(folder: Folder, number: int, firsts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
     """The triples of some stretches of a part's cells."""
     (starts, sums), name = _index(folder, number), f"{number}.triples"
-    bounds = np.column_stack([starts[firsts], starts[stops]]).astype(np.int64) * _TRIPLE_BYTES
+    bounds = np.column_stack([starts[firsts], starts[stops]]).astype(np.int64) * TRIPLE_BYTES
     with reading_back(folder / name):
         found = [np.frombuffer(each, "<u4") for each in folder.read_ranges(name, bounds.tolist())]
         totals = [each.sum(dtype=np.uint32) for each in found]
@@ -153,14 +153,6 @@ class Shares:
         """The same triples in no set order, at most a part at a time."""
         for number, places, _, _ in self._wanted(group, heads, tails):
             yield np.concatenate(self._joined(number, places)[1])
-
-    def cell_counts(self, group: int) -> np.ndarray:
-        """A group's number of triples, by head block and tail block."""
-        count = self.grid.count
-        counts = np.zeros(count * count, np.int64)
-        for _, _, sizes, ranks in self._wanted(group, range(count), range(count)):
-            np.add.at(counts, ranks % len(counts), sizes)
-        return counts.reshape(count, count)
 
     def frequencies(self, block: int | None) -> np.ndarray:
         """How often each group has each entity of a block, or with ``None`` each relation."""

@@ -33,11 +33,7 @@ class Embedding:
     on_gpu: bool = False  # whether ranking runs there
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Embedding, (
-            self.recipe,
-            self.checkpoint,
-            self.on_gpu,
-        )  # not the tables read
+        return Embedding, (self.recipe, self.checkpoint, self.on_gpu)  # not the tables read
 
     @property
     def scorer(self) -> Scorer:

@@ -80,14 +80,14 @@ class Rounds:
         self._attempts += 1
         job = self._job
         self._run.sweep("checkpoints")
+        self._trainer = Trainer(self._crew, job, self._training.epochs_per_round)
         try:
-            with Trainer(self._crew, job, self._training.epochs_per_round) as self._trainer:
-                if self.manifest.last is None:
-                    start = partial(start_rows, job.recipe, self._graph, job.seed, origin)
-                    self._trainer.load(start, self._seat())
-                    self._checkpoint(None, validate=False)
-                    self._monitor.keep_log(self._run)
-                self._continue()
+            if self.manifest.last is None:
+                start = partial(start_rows, job.recipe, self._graph, job.seed, origin)
+                self._trainer.load(start, self._seat())
+                self._checkpoint(None, validate=False)
+                self._monitor.keep_log(self._run)
+            self._continue()
         except NotFiniteError:
             raise RunError(self._diverged()) from None
 

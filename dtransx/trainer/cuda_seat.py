@@ -35,10 +35,9 @@ class CudaSeat:
         """Train every triple once, and return the summed loss."""
         if not len(self.bucket.triples):
             return 0.0
-        built = self.job.recipe.built
         sources = stream(*place, "order"), stream(*place, "negatives")
-        numbers = Numbers.of(built.pieces, self.job.layout.grid.rows)
-        return (self._shared if built.shared else self._per_sample)(rates, numbers, sources)
+        train = self._shared if self.job.recipe.built.shared else self._per_sample
+        return train(rates, self.job.numbers, sources)
 
     @cached_property
     def _corruptible(self) -> Corruptible:

@@ -11,7 +11,7 @@ from dtransx.configurator.shares import Shares
 from dtransx.lanes.arithmetic import F
 from dtransx.merger.weights import Weights
 from dtransx.recipes.recipe import Recipe
-from dtransx.routines.parts import Rates
+from dtransx.routines.parts import Numbers, Rates
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.trainer.lineage import Lineage
@@ -75,6 +75,10 @@ class Job:
     def head_shares(self) -> np.ndarray:
         """For each relation, the chance that a negative replaces the head."""
         return _head_shares(self.graph, self.bernoulli)
+
+    @property
+    def numbers(self) -> Numbers:
+        return Numbers.of(self.recipe.built.pieces, self.layout.grid.rows)
 
     def _may_move(self, kind: str, span: slice) -> np.ndarray:
         if not self.freeze:

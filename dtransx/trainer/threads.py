@@ -8,7 +8,7 @@ from dtransx.lanes.cache import kernel
 from dtransx.lanes.streams import stream
 from dtransx.layout import Grid
 from dtransx.merger.rule import Touched, merge_touched
-from dtransx.routines.parts import Numbers, Rates, Rows
+from dtransx.routines.parts import Rates, Rows
 from dtransx.routines.per_sample import Scratch
 from dtransx.routines.team import Team
 from dtransx.sampling.corruption import FIRST_NEGATIVE, corrupt, shared_batches, shuffled
@@ -69,10 +69,6 @@ class Seat:
         pool = first_rows(self.bucket.rows)
         return self._per_sample(self.bucket.triples, pool, self.relations, rates, place)
 
-    @property
-    def _numbers(self) -> Numbers:
-        return Numbers.of(self.job.recipe.built.pieces, self.job.layout.grid.rows)
-
     def _shared(self, rates: Rates, place: Place) -> float:
         built, bucket = self.job.recipe.built, self.bucket
         largest = min(self.job.batch_size, 2 * len(bucket.triples))
@@ -80,7 +76,7 @@ class Seat:
         sources = stream(*place, "order"), stream(*place, "negatives")
         batches = shared_batches(bucket.triples, bucket.pools, bucket.pool_of_row, sizes, sources)
         tables = self.entities, self.relations
-        both_sides = built.routine(*tables, batches, largest, rates, self._numbers, self.team)
+        both_sides = built.routine(*tables, batches, largest, rates, self.job.numbers, self.team)
         return both_sides / 2
 
     def _per_sample(
@@ -90,7 +86,7 @@ class Seat:
         width = FIRST_NEGATIVE + built.pieces.negatives
         stretch = max(_NUMBERS_PER_CALL // width, 1)
         room, scratch = np.empty((min(stretch, count), width), np.int32), Scratch.of(built.pieces)
-        head_shares, numbers = self.job.head_shares[self.bucket.relations], self._numbers
+        head_shares, numbers = self.job.head_shares[self.bucket.relations], self.job.numbers
         order, loss = shuffled(count, stream(*place, "order")), 0.0
         for first in range(0, count, stretch):
             chosen, source = order[first : first + stretch], stream(*place, "negatives", first)

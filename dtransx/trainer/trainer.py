@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Any, Self
-from weakref import WeakSet
+from typing import Any
 
 from dtransx.cluster.calls import Graph, Handle, submit
 from dtransx.cluster.crew import Crew
@@ -47,25 +46,12 @@ class Trainer:
         self._groups, self._sheets = job.weights.groups, shards.sheets_of(job)
         self._scratch = job.weights.shares.folder / "resting"
         self._warm: set[tuple[str, str]] = set()
-        self._futures: WeakSet[Any] = WeakSet()
         self._round: _Round | None = None
         self.tasks = 0  # in the last call of train
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._release()
-
-    def _release(self) -> None:
-        for future in list(self._futures):
-            future.release()
-        self._futures.clear()
-        self._round = None
-
     def _compute(self, wanted: list[Handle], kept: list[Handle]) -> list[Any]:
         """The values of ``wanted``, once ``kept`` is ready on the workers too."""
-        self._futures.update(submit(self._crew, [*wanted, *kept]))
+        submit(self._crew, [*wanted, *kept])
         futures = [handle.value for handle in dict.fromkeys([*wanted, *kept])]
         self._crew.wait(futures, self._needs)
         return self._crew.gather([handle.value for handle in wanted], self._needs)
@@ -85,15 +71,13 @@ class Trainer:
 
         group, blocks = self._groups[0], []
         for rank, shard in enumerate(job.layout.pib.shards(group)):
-            load, worker = (
-                partial(shards.load_shard, job, source, shard),
-                self._workers[group][rank],
-            )
+            worker = self._workers[group][rank]
+            load = partial(shards.load_shard, job, source, shard)
             blocks += [graph(f"load-node{rank}", worker, load, holds=len(shard))] * len(shard)
         load = partial(shards.load_relations, source, self._sheets["relation"].grid)
         relations = graph("load-relations", self._workers[group][0], load)
         self._model = Replica(job.layout.pib, group, blocks, relations)
-        self._futures.update(submit(self._crew, self._model.handles))
+        submit(self._crew, self._model.handles)
 
     def resume(self, checkpoint: Checkpoint, seating: Seating) -> None:
         self.load(Stored(checkpoint, self._sheets), seating)
@@ -152,11 +136,12 @@ class Trainer:
         alive = [self._model, *(self._round.replicas if self._round else ())]
         listing = [
             handle
-            for replica in (alive if self._job.store else ())
+            for replica in (alive if job.store else ())
             for handle in self._by_worker(graph, replica, "list-files", shards.resting_files)
         ]
         found = self._compute([*tallies, *listing], [h for each in alive for h in each.handles])
-        self._sweep({name for names in found[len(tallies) :] for name in names})
+        if job.store:
+            self._sweep({name for names in found[len(tallies) :] for name in names})
         self.tasks = graph.tasks
         return [tally for parcel in found[: len(tallies)] for tally in parcel.tallies]
 
@@ -186,6 +171,7 @@ class Trainer:
         save_blocks = partial(shards.save_blocks, self._job, writer)
         handles += self._by_worker(graph, model, "save-entities", save_blocks)
         digests = {key: value for part in self._compute(handles, []) for key, value in part.items()}
-        self._release()
+        self._crew.abandon()
+        self._round = None
         self._sweep(set())
         return partial(writer.finish, digests)

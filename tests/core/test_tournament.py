@@ -103,7 +103,8 @@ def test_cells_and_frequencies_against_plain_numpy(configure, monkeypatch, poole
     found = shares.cells(2, [6, 0, 3, 2], [2, 1, 6])
     np.testing.assert_array_equal(found, triples[order][chosen[order]])
     counts = np.bincount((heads * 7 + tails)[own], minlength=49)
-    np.testing.assert_array_equal(shares.cell_counts(2).ravel(), counts)
+    sizes = [sum(map(len, shares.scan(2, [h], [t]))) for h in range(7) for t in range(7)]
+    np.testing.assert_array_equal(sizes, counts)
     frequencies = np.hstack([shares.frequencies(block) for block in range(7)])
     wanted = np.bincount(triples[groups == 2, ::2].ravel(), minlength=len(graph.entities))
     np.testing.assert_array_equal(frequencies[2], wanted)

@@ -1,7 +1,6 @@
 """Runs with GPU groups, from config to metrics; and their plans, which need no GPU."""
 
 import json
-import logging
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -28,8 +27,8 @@ from tests import naive
 from tests.cuda.harness import assert_match, needs_numba_cuda, on_hardware, simulated
 from tests.support import (
     DIM,
-    LOOPBACK,
     ROOT,
+    in_process,
     needs_data,
     read_triples,
     tiny_config,
@@ -69,16 +68,13 @@ def mixed_run(folder):
 
 def runs_by_room(folder):
     """Two GPU groups whose blocks stay on the GPU, return to the host, or rest in the store."""
-    from distributed import Client, LocalCluster
 
     groups, found = [CUDA | {"hands": 3}, CUDA], []
     data = {"train": families(folder)["train"]}
     config = tiny_config(data=data, groups=groups, training={"epochs": 2}, **SHARED)
-    options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     with (
         patch.object(gpu, "_is_gpu_worker", return_value=True),
-        LocalCluster(n_workers=1, **options, **LOOPBACK) as cluster,
-        Client(cluster) as client,
+        in_process(threads=None) as client,
     ):
         for stays, rests in ((True, False), (False, False), (False, True)):
             with patch.multiple(Seating, stays=stays, rests=rests):

@@ -1,7 +1,6 @@
 """Models larger than memory: the plan, the hands that rest in the store, and long epochs."""
 
 import itertools
-import logging
 import tracemalloc
 from dataclasses import replace
 from fractions import Fraction
@@ -26,7 +25,7 @@ from dtransx.pipeline.request import Request
 from dtransx.store.folder import Folder
 from dtransx.store.run import RunFolder
 from dtransx.trainer.trainer import Trainer
-from tests.support import DIM, LOOPBACK, bits, tiny_config
+from tests.support import DIM, bits, in_process, tiny_config
 
 WIKIDATA = Sizes(20_000_000, 600, 68_902_801, 400, 400)
 ADAGRAD = {"optimizer": {"name": "adagrad"}}
@@ -43,13 +42,7 @@ LAYOUTS = {
 
 @pytest.fixture(scope="module")
 def three_workers():
-    from distributed import Client, LocalCluster
-
-    options = {"processes": False, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    with (
-        LocalCluster(n_workers=3, threads_per_worker=1, **options, **LOOPBACK) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with in_process(workers=3) as client:
         yield client
 
 
