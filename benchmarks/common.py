@@ -13,14 +13,19 @@ from typing import Any
 PIPELINES = Path(__file__).parent.parent / "pipelines"
 
 
-def arguments(description: str | None, parts: list[str]) -> argparse.Namespace:
+def command_line(description: str | None, parts: list[str]) -> argparse.ArgumentParser:
+    """The options of every benchmark, for one that adds its own."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="parts to run")
     parser.add_argument(
         "--runs", type=Path, default=Path("runs/benchmarks"), help="for run folders"
     )
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every run")
-    return parser.parse_args()
+    return parser
+
+
+def arguments(description: str | None, parts: list[str]) -> argparse.Namespace:
+    return command_line(description, parts).parse_args()
 
 
 def hardware() -> str:
