@@ -61,8 +61,7 @@ _count = Kernel(_count_query, WARP)
 
 
 class CudaTally(Tally):
-    @property
-    def tile(self) -> tuple[int, int]:
+    def tile(self, queries: int) -> tuple[int, int]:
         return TILE
 
     @cached_property

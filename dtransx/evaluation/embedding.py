@@ -1,6 +1,6 @@
 """A checkpoint's vectors with the model that scores them. Needs no Dask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,10 +72,15 @@ class Embedding:
             scores[some] = self.ask(triples[some, 0], asked[some], triples[some, 2])[1]
         return scores
 
+    def stretches(self, span: range | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """The first id and the vectors of each stretch of the entities within the span."""
+        size = max(min(STRETCH, _NUMBERS_PER_STRETCH // self.scorer.model.dim), 1)
+        return self.entities.stretches(size, span)
+
     def candidates(
-        self, asked: np.ndarray, limit: Limit | None = None, span: range | None = None
+        self, asked: np.ndarray, limit: Limit | None, stretches: Iterable[tuple[int, np.ndarray]]
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """The entities within the limit and span, by stretch, as each run of queries sees them.
+        """The entities of some stretches within the limit, as each run of queries sees them.
 
         Yields the queries, the entities' rising ids and their points. Sort ``asked`` first: a
         projection, or a limit by relation, is applied once for each run of equal rows.
@@ -84,8 +89,7 @@ class Embedding:
         if by_role or self.scorer.model.project is not None:
             seen = asked if by_role or self.recipe.built.inverse else asked[:, :1]
             starts += (np.flatnonzero(np.diff(seen, axis=0).any(axis=1)) + 1).tolist()
-        size = max(min(STRETCH, _NUMBERS_PER_STRETCH // self.scorer.model.dim), 1)
-        for first, stretch in self.entities.stretches(size, span):
+        for first, stretch in stretches:
             ids, rows = np.arange(first, first + len(stretch)), stretch
             for start, stop in zip(starts, [*starts[1:], len(asked)], strict=True):
                 if limit is not None:

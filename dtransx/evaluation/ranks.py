@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,27 @@ from dtransx.evaluation.embedding import Embedding, finite
 from dtransx.evaluation.known import Answers, known_answers
 from dtransx.evaluation.limits import Limit
 from dtransx.lanes.cache import kernel
+from dtransx.lanes.form import Real, portable
 from dtransx.models.base import HEAD, TAIL
 from dtransx.recipes.recipe import Built
+from dtransx.routines.blas import one_blas_thread
 from dtransx.routines.scoring import lengths
+from dtransx.routines.team import Team
 
 RAW, FILTERED = 0, 1
 TILE_QUERIES, TILE_ENTITIES = 256, 1024
+_GLANCE = 64  # estimates that are compared at once, as vector code
+_FEWEST_PER_THREAD = 64  # queries
+
+
+@portable
+def _outside(values: np.ndarray, floor: Real, ceiling: Real) -> tuple[int, int]:
+    """How many finite values are above the bounds, and how many below."""
+    above, below = np.int32(0), np.int32(0)
+    for e in range(len(values)):
+        above = np.int32(above + ((values[e] > ceiling) & (values[e] < np.float32(np.inf))))
+        below = np.int32(below + ((values[e] < floor) & (values[e] > np.float32(-np.inf))))
+    return above, below
 
 
 @kernel
@@ -34,32 +50,34 @@ def _count_clear_wins(
     result is their number, or -1 for a value that is not finite.
     """
     found, width = 0, values.shape[1]
+    has_gaps = ids[-1] - ids[0] >= width
     for q in range(len(values)):
         row, floor, ceiling = values[q], low[q], high[q]
-        above, below, sound = np.int32(0), np.int32(0), np.int32(0)
-        for e in range(width):
-            above = np.int32(above + (row[e] > ceiling))
-            below = np.int32(below + (row[e] < floor))
-            sound = np.int32(sound + (abs(row[e]) < np.float32(np.inf)))
-        if sound < width:
-            return -1
+        above, below = _outside(row, floor, ceiling)
         start = stop = known.starts[q]
         excused = 0
         while stop < known.stops[q] and known.ids[stop] <= ids[-1]:
-            at = np.searchsorted(ids, known.ids[stop])
-            excused += ids[at] == known.ids[stop] and row[at] > ceiling
+            wanted = known.ids[stop]
+            at = np.searchsorted(ids, wanted) if has_gaps else max(wanted - ids[0], 0)
+            excused += (ids[at] == wanted) & (row[at] > ceiling)
             stop += 1
         known.starts[q] = stop
         ahead[q, RAW] += above
         ahead[q, FILTERED] += above - excused
-        if above + below < width:
-            for e in range(width):
+        end, first = found + width - above - below, 0
+        while found < end and first < width:
+            last = min(first + _GLANCE, width)
+            above, below = _outside(row[first:last], floor, ceiling)
+            for e in range(first, last if above + below < last - first else first):
+                if not abs(row[e]) < np.float32(np.inf):
+                    return -1
                 if (row[e] >= floor) & (row[e] <= ceiling):
                     while start < stop and known.ids[start] < ids[e]:
                         start += 1
                     near[found, 0], near[found, 1] = q, e
                     near[found, 2] = start < stop and known.ids[start] == ids[e]
                     found += 1
+            first = last
     return found
 
 
@@ -79,10 +97,19 @@ class Tally:
         self._near = np.empty((TILE_QUERIES * TILE_ENTITIES, 3), np.int64)
         self.ahead = np.zeros((len(queries), 2))
 
-    @property
-    def tile(self) -> tuple[int, int]:
-        """The most queries and entities in one call of ``add``."""
-        return TILE_QUERIES, TILE_ENTITIES
+    def tile(self, queries: int) -> tuple[int, int]:
+        """The most queries and entities in one call of ``add``, for a run of so many queries."""
+        even = -(-queries // -(-queries // TILE_QUERIES))
+        return even, TILE_QUERIES // even * TILE_ENTITIES
+
+    def add_all(self, run: slice, ids: np.ndarray, points: np.ndarray) -> None:
+        most_queries, most_entities = self.tile(run.stop - run.start)
+        for offset in range(0, len(points), most_entities):
+            tile = slice(offset, offset + most_entities)
+            sizes = lengths(points[tile])
+            for start in range(run.start, run.stop, most_queries):
+                some = slice(start, min(start + most_queries, run.stop))
+                self.add(some, ids[tile], points[tile], sizes)
 
     def add(self, some: slice, ids: np.ndarray, points: np.ndarray, sizes: np.ndarray) -> None:
         scorer, queries, scores = self._built.scorer, self._queries[some], self._scores[some]
@@ -144,22 +171,29 @@ def count_ahead(
     known: Answers,
     limit: Limit | None = None,
     span: range | None = None,
+    threads: int = 1,
 ) -> np.ndarray:
     """By query and kind, among the entities of ``span``. ``known`` has no answer below those."""
     _, asked, answers, _ = queries.questions
     kind = Tally
     if embedding.on_gpu:
         from dtransx.evaluation.cuda_ranks import CudaTally as kind
-    tally = kind(embedding.recipe.built, queries.vectors, queries.scores, answers, known)
-    most_queries, most_entities = tally.tile
-    for run, ids, points in embedding.candidates(asked, limit, span):
-        for offset in range(0, len(points), most_entities):
-            tile = slice(offset, offset + most_entities)
-            sizes = lengths(points[tile])
-            for start in range(run.start, run.stop, most_queries):
-                some = slice(start, min(start + most_queries, run.stop))
-                tally.add(some, ids[tile], points[tile], sizes)
-    return tally.ahead
+    threads = max(min(threads, len(asked) // _FEWEST_PER_THREAD), 1)
+    cuts = [len(asked) * thread // threads for thread in range(threads + 1)]
+    shares, built = [slice(*pair) for pair in pairwise(cuts)], embedding.recipe.built
+    tallies = [
+        kind(built, queries.vectors[own], queries.scores[own], answers[own], known.of(own))
+        for own in shares
+    ]
+
+    def count(thread: int, stretch: tuple[int, np.ndarray]) -> None:
+        for seen in embedding.candidates(asked[shares[thread]], limit, [stretch]):
+            tallies[thread].add_all(*seen)
+
+    with Team(threads) as team, one_blas_thread():
+        for stretch in embedding.stretches(span):
+            team.each(count, stretch)
+    return np.concatenate([tally.ahead for tally in tallies])
 
 
 def rank(

@@ -19,7 +19,6 @@ from dtransx.cluster.turns import in_turn
 from dtransx.evaluation.embedding import Embedding
 from dtransx.evaluation.known import ANSWER_BYTES, answers_by_span, known_triples
 from dtransx.evaluation.ranks import Queries, Questions, count_ahead
-from dtransx.routines.blas import one_blas_thread
 from dtransx.store.graph import StoredGraph
 
 _MOST_PER_TASK, _FEWEST_PER_TASK = 8192, 512
@@ -64,10 +63,9 @@ def _ahead(
     given, asked, _, _ = queries.questions
     most, parts = allowance // (4 * ANSWER_BYTES), partial(known_triples, graph)
     ahead = np.zeros((len(given), 2))
-    with one_blas_thread():
-        for span, known in answers_by_span(parts, given, asked, entities, most):
-            ahead += count_ahead(embedding, queries, known, span=span)
-            del known
+    for span, known in answers_by_span(parts, given, asked, entities, most):
+        ahead += count_ahead(embedding, queries, known, span=span)
+        del known
     return ahead
 
 

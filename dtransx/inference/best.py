@@ -108,7 +108,7 @@ def best_entities(
     scorer, best, heap = embedding.scorer, Best.empty(len(given), k), np.empty(k, np.float32)
     queries = finite(scorer.queries(embedding.entities[given], embedding.relations, asked))
     for entities, known, limit in spans:
-        for run, ids, points in embedding.candidates(asked, limit, entities):
+        for run, ids, points in embedding.candidates(asked, limit, embedding.stretches(entities)):
             sizes = lengths(points)
             pairs = np.empty((min(run.stop - run.start, _TILE_QUERIES) * len(ids), 2), np.int32)
             for start in range(run.start, run.stop, _TILE_QUERIES):

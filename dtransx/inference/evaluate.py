@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from dtransx.errors import InputError
 from dtransx.evaluation.classification import Examples, classify, thresholds
@@ -75,7 +76,7 @@ def _rank(
     queries, ahead = questions.ask(embedding), np.zeros((2 * len(some), 2))
     outside = np.zeros((len(some), 2), bool)
     for span in spans(opened.graph, known, candidates, questions.given, questions.asked):
-        ahead += count_ahead(embedding, queries, span.known, span.limit, span.entities)
+        ahead += count_ahead(embedding, queries, span.known, span.limit, span.entities, CPU_COUNT)
         outside |= _outside(some, span)
     return questions.ranks(ahead), outside
 

@@ -4,13 +4,17 @@ Fast sums give equal vectors unequal scores. So a score that is reported, or tha
 tie, is *exact*: it is summed in one fixed order.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
 
-from dtransx.lanes.cache import bind, routine
+from dtransx.lanes.cache import bind, kernel, routine
+from dtransx.lanes.form import Real, portable
+from dtransx.lanes.memory import aligned
 from dtransx.models.base import Model
+from dtransx.routines.packs import PACK, packs, store
 from dtransx.routines.parts import direction
 from dtransx.routines.projection import projection
 from dtransx.routines.rows import registered, rows_of
@@ -20,10 +24,11 @@ DIRECTION: Any = None
 PROJECT: Any = None
 QUERY: Any = None
 SCORE: Any = None
+SCORE_PACK: Any = None
 EXACT: Any = None
 DIM = 0
 
-_IN_CACHE = 24_000  # bytes of entities that all queries meet before the next ones
+_FEWEST_TO_TURN = 4  # queries that repay the transposing of the points
 _ROUNDING = 2.0**-24
 
 
@@ -56,17 +61,37 @@ def _exact(queries: np.ndarray, points: np.ndarray, pairs: np.ndarray, out: np.n
         out[n] = EXACT(queries[pairs[n, 0]], points[pairs[n, 1]], DIM)
 
 
-def _all_pairs(queries: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
-    stride = max(_IN_CACHE // (4 * DIM), 1)
-    for first in range(0, len(points), stride):
+def _all_pairs(
+    queries: np.ndarray, points: np.ndarray, turned: np.ndarray, out: np.ndarray
+) -> None:
+    """``turned`` is room for a pack of points, transposed, which all queries then meet."""
+    whole = len(points) - len(points) % PACK if len(queries) >= _FEWEST_TO_TURN else 0
+    for first in range(0, whole, PACK):
+        for e in range(PACK):
+            point = points[first + e]
+            for i in range(DIM):
+                turned[i, e] = point[i]
         for q in range(len(queries)):
-            query = queries[q]
-            for e in range(np.uint64(first), np.uint64(min(first + stride, len(points)))):
-                out[q, e] = SCORE(query, points[e], DIM)
+            store(packs(out[q][first:]), SCORE_PACK(queries[q], packs(turned), DIM))
+    for e in range(whole, len(points)):
+        for q in range(len(queries)):
+            out[q, e] = SCORE(queries[q], points[e], DIM)
 
 
+@kernel
 def lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    out = np.empty(len(rows))
+    for n in range(len(rows)):
+        total = 0.0
+        for i in range(rows.shape[1]):
+            total += np.float64(rows[n, i]) ** 2
+        out[n] = math.sqrt(total)
+    return out
+
+
+@portable
+def _itself(value: Real) -> Real:
+    return value
 
 
 class Scorer:
@@ -75,12 +100,16 @@ class Scorer:
     def __init__(self, key: str, model: Model, inverse: bool) -> None:
         self.model = model
         self.relation_row = rows_of(model, inverse)[1]
+        in_order = {"lanes": range, "lane_sum": _itself}
         names = projection(key, model) | {
             "DIM": model.dim,
             "DIRECTION": direction(key, self.relation_row),
             "QUERY": registered(model.query),
             "SCORE": registered(model.metric.score),
-            "EXACT": register_jitable(fastmath=False)(bind(model.metric.score, "exact")),
+            "SCORE_PACK": portable(bind(model.metric.score, "pack", **in_order)),
+            "EXACT": register_jitable(fastmath=False)(
+                bind(model.metric.score, "exact", **in_order)
+            ),
         }
         self._points, self._queries, self._exact, self._all_pairs = (
             routine(function, key, **names) for function in (_points, _queries, _exact, _all_pairs)
@@ -123,7 +152,7 @@ class Scorer:
         with np.errstate(all="ignore"):  # callers refuse what is not finite
             if not metric.from_products:
                 values = np.empty((len(queries), len(points)), np.float32)
-                self._all_pairs(queries, points, values)
+                self._all_pairs(queries, points, aligned((self.model.dim, PACK)), values)
             elif metric.is_distance:
                 values = (2 * queries) @ points.T
                 values -= np.square(own).astype(np.float32)[:, None]
