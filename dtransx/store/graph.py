@@ -67,7 +67,7 @@ class StoredGraph:
     def _manifest(self) -> dict[str, Any]:
         with intact(self.folder / _MANIFEST):
             found = self.folder.read_json(_MANIFEST)
-            return found | {key: found[key] for key in ("parts", "summary")}
+            return {key: found[key] for key in ("parts", "summary", "counts_digest")}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -102,9 +102,9 @@ class StoredGraph:
     @cached_property
     def relation_counts(self) -> NDArray[np.int64]:
         """For each relation: its training triples, distinct heads and distinct tails."""
-        digest = self._manifest.get("counts_digest")
+        digest = self._manifest["counts_digest"]
         with self.folder.checked(_RELATION_COUNTS) as file:
             counts = np.load(file)
-            if digest not in (None, xxh3_64_hexdigest(counts.tobytes())):
+            if digest != xxh3_64_hexdigest(counts.tobytes()):
                 raise ValueError(f"it does not match the digest in {_MANIFEST}")
         return counts

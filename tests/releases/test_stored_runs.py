@@ -1,0 +1,107 @@
+"""A run that a release wrote opens whole in every later one.
+
+Each ``format-N`` folder has such a run, its inputs, and what that release answered. Never change or
+remake one: a new format adds a folder. Only the report is left out, and the paths are made up.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import dtransx
+from dtransx.pipeline import stages
+from dtransx.store.manifest import FORMAT
+from dtransx.store.run import RunFolder
+from tests.support import bits, command, snapshot
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(f"format-{request.param}"), tmp_path / "copy")
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_bytes())
+
+
+def close(found, wanted):
+    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
+
+
+def last_checkpoint(path):
+    run = RunFolder.at(path)
+    return run.checkpoint(run.trained().last)
+
+
+def test_it_gives_the_same_answers_without_its_inputs(folder, expected, tmp_path):
+    model = dtransx.load((folder / "run").rename(tmp_path / "moved"))
+    shutil.rmtree(folder)
+    assert list(model.parameters) == ["entities", "relations", "inverse_relations"]
+    for label, vector in expected["vectors"].items():
+        close(model.entity_vectors[model.entities.index(label)], vector)
+    close(model.score(expected["triples"]), expected["scores"])
+    for each in expected["predictions"]:
+        found = model.predict(**each["query"], k=3)
+        assert found[["head", "relation", "tail"]].to_numpy().tolist() == each["triples"]
+        close(found["score"], each["scores"])
+
+
+def test_it_evaluates_to_its_own_metrics(folder):
+    done = command("evaluate", folder / "run")
+    assert done.returncode == 0, done.stderr
+    found, stored = json.loads(done.stdout)["test"], dtransx.load(folder / "run").metrics["test"]
+    for key, wanted in stored.items():
+        assert found[key] == pytest.approx(wanted)
+
+
+def test_it_exports(folder, expected):
+    done = command("export", folder / "run")
+    assert done.returncode == 0, done.stderr
+    table = pd.read_parquet(folder / "run/export/entities.parquet").set_index("label")
+    assert (len(table), table["name"]["n0"]) == (26, "midnight")
+    for label, vector in expected["vectors"].items():
+        close(table["vector"][label], vector)
+
+
+def test_its_command_finds_it_finished(folder, client):
+    before = snapshot(folder)
+    dtransx.run(folder / "job.yaml", client)
+    assert snapshot(folder) == before
+
+
+def test_it_extends_from_its_last_checkpoint_and_optimizer_state(folder, client):
+    run = folder / "run"
+    before, history = last_checkpoint(run), (run / "history.csv").read_text()
+    squares = np.asarray(before.table("entity_squares"))
+    validations = before.state["validations"]
+
+    model = stages.run(folder / "job.yaml", ["training.epochs=13"], client)
+
+    after = last_checkpoint(run)
+    assert model.metrics["training"]["epochs"] == 13
+    assert after.state["validations"][:-1] == validations
+    grown = np.asarray(after.table("entity_squares")) - squares
+    assert grown.min() >= 0 and 0 < grown.sum() < squares.sum() / 4  # one epoch on top of twelve
+    assert (run / "history.csv").read_text().startswith(history)
+    assert pd.read_csv(run / "history.csv")["epoch"].tolist() == list(range(1, 14))
+    assert (run / "report.html").exists()
+
+
+def test_an_update_starts_from_its_best_checkpoint(folder, expected, client):
+    (folder / "news.tsv").write_text("n24\tprevious\tn23\n")
+    job = yaml.safe_load((folder / "job.yaml").read_text())
+    job["data"] = {"train": str(folder / "news.tsv")}
+    job["training"] = {"start_from": str(folder / "run"), "freeze": True, "epochs": 1}
+    before = bits(dtransx.load(folder / "run"))
+
+    model = dtransx.run(job | {"output": str(folder / "second")}, client)
+
+    assert len(model.entities) == 27
+    close(model.score(expected["triples"]), expected["scores"])
+    assert bits(dtransx.load(folder / "run")) == before
