@@ -7,8 +7,10 @@ one source and with no sum across a register. LLVM cuts a pack to the registers 
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -44,12 +46,12 @@ def _repeat(_context: Any, builder: Any, _source: Any, _target: Any, number: Any
     return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, PACK)(None))
 
 
-def _binary(instruction: str, *operators: Callable[..., Any]) -> None:
+def _binary(instruction: Callable[[Any, Any, Any], Any], *operators: Callable[..., Any]) -> None:
     @intrinsic
     def apply(_context: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             both = (context.cast(builder, *each, _pack) for each in zip(args, (a, b), strict=True))
-            return getattr(builder, instruction)(*both)
+            return instruction(builder, *both)
 
         return _pack(a, b), emit
 
@@ -70,19 +72,28 @@ def _unary(function: Callable[..., Any], instruction: Callable[[Any, Any], Any])
         return (lambda a: apply(a)) if a == _pack else None
 
 
-def _llvm(name: str) -> Callable[[Any, Any], Any]:
-    kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{PACK}f32"
-    return lambda builder, a: builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, name), [a]
-    )
+def _llvm(name: str, builder: Any, *args: Any) -> Any:
+    kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * len(args)), f"llvm.{name}.v{PACK}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-_binary("fadd", operator.add, operator.iadd)
-_binary("fsub", operator.sub)
-_binary("fmul", operator.mul)
-_unary(operator.neg, lambda builder, a: builder.fneg(a))
-_unary(abs, _llvm("fabs"))
-_unary(math.sqrt, _llvm("sqrt"))
+def _subtract(builder: Any, a: Any, b: Any) -> Any:
+    """As ``a + -1 * b``: the same bits, from the multipliers that a sum of gaps leaves idle."""
+    i32, bits = cgutils.int32_t, int(np.float32(-1).view(np.int32))
+    # Empty assembly hides the constant, or LLVM would make a subtraction of it again.
+    hidden = builder.asm(ir.FunctionType(i32, [i32]), "", "=r,0", [i32(bits)], side_effect=False)
+    hidden.attributes.add("readnone")
+    hidden.attributes.add("nounwind")
+    minus_one = _repeat(None, builder, None, None, builder.bitcast(hidden, ir.FloatType()))
+    return _llvm("fmuladd", builder, minus_one, b, a)
+
+
+_binary(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_binary(_subtract, operator.sub)
+_binary(ir.IRBuilder.fmul, operator.mul)
+_unary(operator.neg, ir.IRBuilder.fneg)
+_unary(abs, partial(_llvm, "fabs"))
+_unary(math.sqrt, partial(_llvm, "sqrt"))
 
 
 @intrinsic
