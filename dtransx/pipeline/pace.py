@@ -1,8 +1,10 @@
 """How much is submitted at once, and when a checkpoint is due. Neither affects the result."""
 
+import math
 from fractions import Fraction
 
-_WINDOW_SECONDS, _WINDOW_TASKS = 1.0, 400  # of a window of whole rounds
+_WINDOW_SECONDS, _WINDOW_TASKS = 2.0, 400  # of a window of whole rounds
+_STRETCH = Fraction(3, 2)  # each window builds its buckets anew, so none is left to be a short one
 # A round that takes longer is cut between its steps. A new window reads resting hands again.
 _LONG_SECONDS, _LONG_RESTING_SECONDS = 5.0, 60.0
 _SHORT_EPOCH = 1_000_000  # triples
@@ -29,19 +31,32 @@ class Pace:
         """Whether no more windows fit in the seconds that are left until a checkpoint."""
         return left <= shortest * self._epoch_seconds
 
-    def stop(self, now: Fraction, left: float, shortest: Fraction, longest: Fraction) -> Fraction:
-        """Where the next window ends: after whole rounds, or else within this one."""
+    def stop(
+        self,
+        now: Fraction,
+        left: float,
+        shortest: Fraction,
+        longest: Fraction,
+        pause: float = math.inf,
+    ) -> Fraction:
+        """Where the next window ends: at the pause, after whole rounds, or else within this one."""
         if left > 0 and self._epoch_seconds:
             longest = min(longest, Fraction(left / self._epoch_seconds))
         length, stride = max(min(self._length, longest), shortest), self._stride
+        if pause - now <= max(min(length * _STRETCH, longest), length):
+            return Fraction(pause)
         end = Fraction((now // stride + 1) * stride)
         if now + length < end:
             return now + length // shortest * shortest
         return end if now % stride else now + length // stride * stride
 
-    def trained(self, epochs: Fraction, seconds: float, tasks: int, rests: bool) -> None:
+    def trained(
+        self, epochs: Fraction, seconds: float, tasks: int, rests: bool, busy: float = 0.0
+    ) -> None:
+        """``busy`` is what the nodes spent on samples. The rest need not grow with the window."""
         per_second = float(epochs) / seconds
         self._epoch_seconds = 1 / per_second
         long = min(_LONG_RESTING_SECONDS if rests else _LONG_SECONDS, self.interval)
-        whole = min(_WINDOW_SECONDS * per_second, float(epochs) * _WINDOW_TASKS / max(tasks, 1))
+        growth = min(_WINDOW_SECONDS / min(busy or seconds, seconds), _WINDOW_TASKS / max(tasks, 1))
+        whole = float(epochs) * growth
         self._length = Fraction(min(max(whole, self._stride), long * per_second))

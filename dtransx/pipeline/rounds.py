@@ -157,11 +157,11 @@ class Rounds:
 
     def _train_window(self, pause: float, due: float) -> None:
         state, start, started = self.state, self.state.now, time.perf_counter()
-        stop = self._pace.stop(start, due - started, *self._trainer.window_limits(start))
-        stop = Fraction(pause) if stop > pause else stop
+        stop = self._pace.stop(start, due - started, *self._trainer.window_limits(start), pause)
         tallies = self._trainer.train(start, stop, self._end or math.inf)
         seconds = time.perf_counter() - started
-        self._pace.trained(stop - start, seconds, self._trainer.tasks, self._rests)
+        busy = sum(tally.seconds for tally in tallies)
+        self._pace.trained(stop - start, seconds, self._trainer.tasks, self._rests, busy)
         state.advance(stop, tallies, seconds)
         if not math.isfinite(sum(tally.loss for tally in tallies)):
             raise NotFiniteError

@@ -140,6 +140,19 @@ def test_a_checkpoint_comes_within_its_interval(step_seconds):
     assert 0 <= left <= step_seconds
 
 
+@pytest.mark.parametrize(
+    ("epochs", "stops"), [(200, [1, 200]), (800, [1, 257, 513, 800]), (2, [1, 2])]
+)
+def test_quick_epochs_take_few_windows_however_long_a_window_takes_to_begin(epochs, stops):
+    pace, now, found = Pace(1, 1000, None), Fraction(0), []
+    while now < epochs:
+        stop = pace.stop(now, 30.0, Fraction(1), Fraction(20_000), epochs)
+        busy = float(stop - now) / 128
+        pace.trained(stop - now, busy + 0.01, 1, rests=False, busy=busy)
+        found.append(now := stop)
+    assert found == stops
+
+
 def test_a_resting_model_takes_the_memory_of_two_hands(train, rest, monkeypatch, tmp_path):
     path, peaks, window = tmp_path / "ring.tsv", [], Trainer.train
     path.write_text("".join(f"{n}\tr\t{n + 1}\n" for n in range(0, 200_000, 2)))
