@@ -1,12 +1,10 @@
-"""The triples as a Dask dataframe, split among the groups in proportion to their power."""
+"""The triples, split among the groups in proportion to their power."""
 
-from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import dask
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 
 from dtransx.cluster.allowance import task_allowance
 from dtransx.cluster.crew import Crew
@@ -14,46 +12,19 @@ from dtransx.cluster.names import unique
 from dtransx.cluster.turns import in_turn
 from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import Part, Shares, write_part
-from dtransx.lanes.streams import Bits, bits, stream
+from dtransx.layout import Grid
 from dtransx.store.folder import Folder
 from dtransx.store.graph import COLUMNS, StoredGraph
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _TRIPLES_PER_TASK = 2_000_000
-_HASHED_AT_ONCE = 1 << 16
-
-
-def group_of(triples: np.ndarray, powers: Sequence[float], seed: int) -> np.ndarray:
-    """Each triple's group, from a hash of the triple and the seed."""
-    groups, bounds = np.zeros(len(triples), np.int32), np.cumsum(powers)[:-1] / np.sum(powers)
-    for start in range(0, len(triples) if len(bounds) else 0, _HASHED_AT_ONCE):
-        some = slice(start, start + _HASHED_AT_ONCE)
-        hashes = np.full(len(groups[some]), stream(seed, "split"), Bits)
-        for column in triples[some].T:
-            hashes = bits(hashes, column)  # type: ignore[arg-type, assignment]
-        groups[some] = np.searchsorted(bounds, hashes * 2.0**-64, side="right")
-    return groups
-
-
-@in_turn()
-def _read_triples(graph: StoredGraph, part: int) -> pd.DataFrame:
-    return pd.DataFrame(graph.read("train", part), columns=list(COLUMNS), copy=False)
-
-
-def _assign_groups(frame: pd.DataFrame, powers: Sequence[float], seed: int) -> pd.DataFrame:
-    return frame.assign(group=group_of(frame.to_numpy(), powers, seed))
-
-
-def grouped_triples(graph: StoredGraph, powers: Sequence[float], seed: int) -> dd.DataFrame:
-    """The training triples' ids, with a ``group`` column."""
-    meta = pd.DataFrame(columns=list(COLUMNS), dtype=np.int32)
-    parts = range(graph.parts("train"))
-    frame = dd.from_map(partial(_read_triples, graph), parts, meta=meta, label="split-read")
-    return frame.map_partitions(_assign_groups, powers, seed, meta=meta.assign(group=np.int32(0)))
 
 
 @in_turn()
 def _write_share(
-    folder: Folder, layout: Layout, relations: int, number: int, frame: pd.DataFrame
+    folder: Folder, layout: Layout, relations: int, number: int, frame: "pd.DataFrame"
 ) -> tuple[Part, np.ndarray]:
     triples, group = frame[list(COLUMNS)].to_numpy(), frame["group"].to_numpy()
     groups = len(layout.powers)
@@ -62,6 +33,12 @@ def _write_share(
     )
     part = write_part(folder, layout.grid, groups, number, triples, group)
     return part, counts.reshape(groups, -1)
+
+
+@in_turn()
+def _write_whole(folder: Folder, grid: Grid, graph: StoredGraph, number: int) -> Part:
+    triples = graph.read("train", number)
+    return write_part(folder, grid, 1, number, triples, np.zeros(len(triples), np.int32))
 
 
 @in_turn()
@@ -87,8 +64,18 @@ def _block_runs(crew: Crew, shares: Shares) -> list[range]:
     return [range(n * grid.count // count, (n + 1) * grid.count // count) for n in range(count)]
 
 
+def _keep_whole(crew: Crew, graph: StoredGraph, grid: Grid, folder: Folder) -> Shares:
+    write, stage = partial(_write_whole, folder, grid, graph), unique("split-by-group")
+    futures = [crew.submit(write, n, key=(stage, n)) for n in range(graph.parts("train"))]
+    return Shares(folder, grid, tuple(crew.gather(futures)))
+
+
 def split(crew: Crew, graph: StoredGraph, layout: Layout, seed: int, folder: Folder) -> Shares:
     """Write the groups' shares under ``folder``, with the frequencies that weigh their merge."""
+    if len(layout.powers) == 1:  # Dask's dataframes take longer to load than a small graph to train
+        return _keep_whole(crew, graph, layout.grid, folder)
+    from dtransx.configurator.grouping import grouped_triples
+
     partitions = grouped_triples(graph, layout.powers, seed).to_delayed()
     write = partial(_write_share, folder, layout, len(graph.relations))
     tasks = [
@@ -97,10 +84,8 @@ def split(crew: Crew, graph: StoredGraph, layout: Layout, seed: int, folder: Fol
     ]
     parts, relation_counts = zip(*crew.gather(crew.compute(tasks)), strict=True)
     shares = Shares(folder, layout.grid, parts)
-    if len(layout.powers) > 1:
-        shares.write_frequencies(None, np.sum(relation_counts, axis=0))
-        runs = _block_runs(crew, shares)
-        counting = partial(_count_entities, shares)
-        stage = unique("count-entities")
-        crew.gather([crew.submit(counting, run, key=(stage, run.start)) for run in runs])
+    shares.write_frequencies(None, np.sum(relation_counts, axis=0))
+    counting, stage = partial(_count_entities, shares), unique("count-entities")
+    runs = _block_runs(crew, shares)
+    crew.gather([crew.submit(counting, run, key=(stage, run.start)) for run in runs])
     return shares

@@ -10,8 +10,9 @@ import pytest
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.crew import Crew, Worker
 from dtransx.configurator import shares as shares_module
+from dtransx.configurator.grouping import group_of, grouped_triples
 from dtransx.configurator.layout import Layout
-from dtransx.configurator.split import group_of, grouped_triples, split
+from dtransx.configurator.split import split
 from dtransx.custom import HEAD, TAIL
 from dtransx.errors import RunError
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
