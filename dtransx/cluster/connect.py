@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from typing import Any
@@ -18,6 +19,8 @@ from distributed.comm.core import FatalCommClosedError
 from distributed.utils import silence_logging_cmgr
 
 from dtransx.cluster.gpu import gpu_cluster
+from dtransx.cluster.local_worker import LocalWorker
+from dtransx.cluster.panels import defer_panels
 from dtransx.cluster.patience import LONG, NoAnswerError, within
 from dtransx.cluster.shape import LOOPBACK, local_workers
 from dtransx.cluster.worker import Worker
@@ -25,6 +28,7 @@ from dtransx.config.settings import Cluster, Settings
 from dtransx.errors import InputError, RunError
 
 _PARTING_SECONDS = 5
+_LOADED_MEANWHILE = ("pandas", "zarr")  # while the workers start, or they would wait for it later
 
 
 @contextmanager
@@ -78,7 +82,10 @@ def _security(roles: tuple[str, ...], is_needed: bool) -> Security:
 def _cpu_cluster(workers: Sequence[Worker], **options: Any) -> LocalCluster:
     """It has no workers until it is sure to be closed."""
     threads, memory = workers[0].threads, workers[0].memory
-    return LocalCluster(n_workers=0, threads_per_worker=threads, memory_limit=memory, **options)
+    cluster = LocalCluster(n_workers=0, threads_per_worker=threads, memory_limit=memory, **options)
+    # LocalCluster takes a worker's dashboard address as a wish for its panels.
+    cluster.new_spec["options"] |= {"dashboard": False, "worker_class": LocalWorker}
+    return cluster
 
 
 def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
@@ -113,6 +120,7 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
                 protocol="tls://" if security.require_encryption else "tcp://",
                 dashboard_address=dashboard,
                 worker_dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},  # deferred below
                 silence_logs=logging.CRITICAL,  # a task's error reaches the user through the client
             )
             stack.callback(_close, cluster)
@@ -122,7 +130,10 @@ def _start(stack: ExitStack, settings: Settings) -> LocalCluster:
         ):
             raise InputError(f"cluster.dashboard: cannot listen on {dashboard}: {error}") from None
         raise
+    defer_panels(cluster.scheduler, "scheduler")
     cluster.scale(len(workers))
+    for name in _LOADED_MEANWHILE:
+        import_module(name)
     try:
         within(LONG * max(settings.cluster.wait_seconds, 30), cluster.sync, lambda: cluster)
     except (RuntimeError, NoAnswerError) as error:

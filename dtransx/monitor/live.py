@@ -3,10 +3,12 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tornado.web import RequestHandler
 
+from dtransx.cluster.panels import after_panels
 from dtransx.monitor.pages import render
 
 PAGE = "dtransx"  # also the key of the runs' views in the scheduler's metadata
@@ -52,7 +54,7 @@ def mount(dask_scheduler: Any) -> str:
     if PAGE not in application.settings:
         application.add_handlers(".*", [(re.escape(path), _Page, {"scheduler": dask_scheduler})])
         application.settings[PAGE] = True
-        _add_to_menu(application)
+        after_panels(dask_scheduler, partial(_add_to_menu, application))
     ended = [key for key, run in _runs(dask_scheduler).items() if run["ending"]]
     for key in ended[:-_ENDED_RUNS_KEPT]:
         del dask_scheduler.get_metadata([PAGE])[key]

@@ -10,8 +10,10 @@ from distributed import Client, SchedulerPlugin
 
 import dtransx
 from dtransx import RunError
+from dtransx.cluster.connect import connect
 from dtransx.cluster.names import shown
 from dtransx.monitor.progress import Monitor
+from dtransx.pipeline.request import Request
 from tests.support import tiny_config, write_triples
 
 SCRIPT = "<script>alert(1)</script>"
@@ -108,6 +110,20 @@ def test_a_scheduler_of_its_own_keeps_a_few_runs_and_notices_a_lost_one(tmp_path
                         time.sleep(0.05)
         finally:
             scheduler.kill()
+
+
+def test_a_local_cluster_builds_dasks_own_pages_when_they_are_first_asked_for():
+    settings = Request.of(tiny_config(), ()).settings
+    with connect(settings) as client, Monitor() as monitor, monitor.dashboard(client, "run"):
+        monitor.stage("reading")
+        assert not client.cluster.scheduler.http_application.applications
+        link = client.dashboard_link
+        plots = json.loads(fetch(link.replace("status", "individual-plots.json")))
+        assert "Individual Task Stream" in plots
+        assert 'href="dtransx"' in fetch(link)
+        assert badge(fetch(page_of(client)))[0] == "run"
+        (worker,) = client.scheduler_info()["workers"].values()
+        assert "Bokeh" in fetch(f"http://127.0.0.1:{worker['services']['dashboard']}/status")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import pytest
 
@@ -120,3 +121,12 @@ def test_import_and_help_load_nothing_heavy():
     ).stdout.split()
     assert "dtransx.pipeline.cli" in loaded
     assert not {"numba", "dask", "distributed", "zarr", "pandas"} & set(loaded)
+
+
+def test_a_plain_run_loads_neither_bokeh_nor_dask_dataframes_in_any_process(tmp_path):
+    done = command("run", write_config(tmp_path), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0, done.stderr
+    loaded = Counter(line.rpartition("| ")[2].strip() for line in done.stderr.splitlines())
+    assert loaded["distributed"] == 2  # the client, and its worker
+    assert loaded["zarr"] == loaded["rich.console"] == 1
+    assert loaded["bokeh"] == loaded["dask.dataframe"] == 0

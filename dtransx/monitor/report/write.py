@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
@@ -14,18 +14,20 @@ from dtransx.cluster.calls import Graph, submit
 from dtransx.cluster.crew import Crew
 from dtransx.configurator.layout import Layout
 from dtransx.monitor.pages import render
-from dtransx.monitor.progress import Monitor
 from dtransx.monitor.report import atlas, baseline, quality, samples
 from dtransx.monitor.report.quality import Ranked
 from dtransx.store.run import METRICS, REPORT, RunFolder
 from dtransx.triples.describe import describe
+
+if TYPE_CHECKING:  # workers import this module, and have no terminal to draw on
+    from dtransx.monitor.progress import Monitor
 
 _SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
 
 Recover = Callable[[Callable[[], Any]], Any]  # calls it, and again if its work is lost
 
 
-def _attempt(monitor: Monitor, what: str, work: Callable[[], Any]) -> Any:
+def _attempt(monitor: "Monitor", what: str, work: Callable[[], Any]) -> Any:
     try:
         return work()
     except Exception as error:
@@ -46,7 +48,7 @@ class _Report:
         recovering: Recover,
         run: RunFolder,
         ranked: dict[str, Ranked],
-        monitor: Monitor,
+        monitor: "Monitor",
     ) -> None:
         self._crew, self._recovering, self._run, self._monitor = crew, recovering, run, monitor
         self._manifest = run.trained()
@@ -115,7 +117,7 @@ def write_report(
     run: RunFolder,
     layout: Layout,
     ranked: dict[str, Ranked],
-    monitor: Monitor,
+    monitor: "Monitor",
 ) -> None:
     """For a run that has its metrics. A part that fails is left out, with a warning."""
     monitor.stage("writing the report")

@@ -1,0 +1,36 @@
+"""A CPU worker of the run's own cluster. It is Dask's, and starts sooner."""
+
+import atexit
+import gc
+from importlib import import_module
+from typing import Self
+
+from distributed import Worker
+
+from dtransx.cluster.panels import defer_panels
+
+# Every run's tasks need these. Arrow loads pandas as soon as it converts an array.
+_LIBRARIES = ("pandas", "pyarrow.parquet", "pydantic.main", "numba")
+
+
+def _load_libraries() -> None:
+    """They leave no garbage, and searching them for it would take a third of the time."""
+    gc.disable()
+    try:
+        for name in _LIBRARIES:
+            import_module(name)
+        from numba.core.registry import cpu_target
+
+        cpu_target.target_context.refresh()  # the rest of Numba, which the first kernel would load
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+class LocalWorker(Worker):
+    async def start_unsafe(self) -> Self:
+        _load_libraries()
+        atexit.register(gc.freeze)  # or the run would wait for one more search for garbage
+        await super().start_unsafe()
+        defer_panels(self, "worker")
+        return self
