@@ -7,6 +7,7 @@ from typing import Self
 
 from distributed import Worker
 
+from dtransx.cluster.allowance import IDLE_BYTES
 from dtransx.cluster.panels import defer_panels
 
 # Every run's tasks need these. Arrow loads pandas as soon as it converts an array.
@@ -29,7 +30,9 @@ def _load_libraries() -> None:
 
 class LocalWorker(Worker):
     async def start_unsafe(self) -> Self:
-        _load_libraries()
+        limit = self.memory_manager.memory_limit
+        if not limit or limit >= IDLE_BYTES:  # a smaller worker must live to be refused
+            _load_libraries()
         atexit.register(gc.freeze)  # or the run would wait for one more search for garbage
         await super().start_unsafe()
         defer_panels(self, "worker")

@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 
 _WINDOW_SECONDS, _WINDOW_TASKS = 2.0, 400  # of a window of whole rounds
+_OVERHEAD_SHARE = 0.02  # a window that takes long to begin, as with a large table, lasts longer
 _STRETCH = Fraction(3, 2)  # each window builds its buckets anew, so none is left to be a short one
 # A round that takes longer is cut between its steps. A new window reads resting hands again.
 _LONG_SECONDS, _LONG_RESTING_SECONDS = 5.0, 60.0
@@ -57,6 +58,7 @@ class Pace:
         per_second = float(epochs) / seconds
         self._epoch_seconds = 1 / per_second
         long = min(_LONG_RESTING_SECONDS if rests else _LONG_SECONDS, self.interval)
-        growth = min(_WINDOW_SECONDS / min(busy or seconds, seconds), _WINDOW_TASKS / max(tasks, 1))
-        whole = float(epochs) * growth
+        busy = min(busy or seconds, seconds)
+        wanted = max(_WINDOW_SECONDS, (seconds - busy) / _OVERHEAD_SHARE)
+        whole = float(epochs) * min(wanted / busy, _WINDOW_TASKS / max(tasks, 1))
         self._length = Fraction(min(max(whole, self._stride), long * per_second))

@@ -90,6 +90,7 @@ def test_a_script_needs_no_main_guard_and_its_cluster_follows_dasks_tls_settings
         ("", "training.seed=0", "train.tsv"),
         ("a\tr\tb\nb\tr\tc\nc\tr\n", "training.seed=0", "train.tsv, line 3"),
         ("a\tr\tb\n", "model.dimm=3", "model.dimm"),
+        ("a\tr\tb\n", "cluster.memory_limit=180MB", "raise cluster.memory_limit"),
     ],
 )
 def test_bad_input_gives_one_message_and_status_2(tmp_path, content, override, named):
@@ -128,5 +129,5 @@ def test_a_plain_run_loads_neither_bokeh_nor_dask_dataframes_in_any_process(tmp_
     assert done.returncode == 0, done.stderr
     loaded = Counter(line.rpartition("| ")[2].strip() for line in done.stderr.splitlines())
     assert loaded["distributed"] == 2  # the client, and its worker
-    assert loaded["zarr"] == loaded["rich.console"] == 1
+    assert loaded["zarr.core"] == loaded["rich.console"] == 1
     assert loaded["bokeh"] == loaded["dask.dataframe"] == 0
