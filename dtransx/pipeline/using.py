@@ -77,7 +77,7 @@ def predict(
         str | None, _file("--queries", "Answer triples that have ? in one place.")
     ] = None,
     triples: Annotated[str | None, _file("--triples", "Score these triples.")] = None,
-    k: Annotated[int, Option("-k", "--k", metavar="K", help="Answers to each query.")] = 10,
+    k: Annotated[int, Option("-k", metavar="K", help="Answers to each query.")] = 10,
     include_known: Annotated[
         bool, Option("--include-known", help="Keep the triples that the run's data holds.")
     ] = False,
