@@ -8,24 +8,20 @@ from typing import Self
 from distributed import Worker
 
 from dtransx.cluster.allowance import IDLE_BYTES
+from dtransx.cluster.garbage import loading_for_good
 from dtransx.cluster.panels import defer_panels
 
 # Every run's tasks need these. Arrow loads pandas as soon as it converts an array.
 _LIBRARIES = ("pandas", "pyarrow.parquet", "pydantic.main", "numba")
 
 
+@loading_for_good()
 def _load_libraries() -> None:
-    """They leave no garbage, and searching them for it would take a third of the time."""
-    gc.disable()
-    try:
-        for name in _LIBRARIES:
-            import_module(name)
-        from numba.core.registry import cpu_target
+    for name in _LIBRARIES:
+        import_module(name)
+    from numba.core.registry import cpu_target
 
-        cpu_target.target_context.refresh()  # the rest of Numba, which the first kernel would load
-    finally:
-        gc.freeze()
-        gc.enable()
+    cpu_target.target_context.refresh()  # the rest of Numba, which the first kernel would load
 
 
 class LocalWorker(Worker):

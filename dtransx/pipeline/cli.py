@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from dtransx.cluster.garbage import loading_for_good
 from dtransx.errors import InputError, RunError
 from dtransx.pipeline import using
 
@@ -37,7 +38,8 @@ def run(
     ] = False,
 ) -> None:
     """Train and evaluate, or resume; print the metrics."""
-    from dtransx.pipeline.stages import run as run_stages
+    with loading_for_good():
+        from dtransx.pipeline.stages import run as run_stages
 
     print(json.dumps(run_stages(config, overrides or (), overwrite=overwrite).metrics, indent=2))
 
