@@ -8,7 +8,18 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from dtransx.lanes.form import INLINED, ONE, ZERO, Real, Vector, lane_max, lane_sum, lanes, portable
+from dtransx.lanes.form import (
+    INLINED,
+    ONE,
+    ZERO,
+    Real,
+    Vector,
+    apart,
+    lane_max,
+    lane_sum,
+    lanes,
+    portable,
+)
 
 F = np.float32
 TINY = F(1e-30)  # added to a divisor that may be zero
@@ -86,7 +97,7 @@ def scale(vector: Vector, factor: Real, size: int) -> None:
         vector[i] *= factor
 
 
-@portable
+@apart
 def add_scaled(vector: Vector, factor: Real, other: Vector, size: int) -> None:
     for i in lanes(size):
         vector[i] += factor * other[i]

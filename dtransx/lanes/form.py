@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numba.core.compiler import Compiler
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,6 +38,24 @@ def portable(function: Function) -> Function:
     register = overload(function, strict=False, prefer_literal=True, jit_options=INLINED)
     register(lambda *args: function)
     return function
+
+
+class _Apart(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+def apart(function: Function) -> Function:
+    """``portable``, where no number is written through one argument and used through another.
+
+    A CPU then need not test, before every loop, whether its vectors overlap.
+    """
+    options = INLINED | {"pipeline_class": _Apart}
+    overload(function, target="cpu", strict=False, prefer_literal=True, jit_options=options)(
+        lambda *args: function
+    )
+    return portable(function)
 
 
 def _on_one_lane(function: Function) -> Function:

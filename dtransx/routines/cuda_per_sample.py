@@ -17,7 +17,7 @@ from dtransx.lanes.cuda_arrays import Array
 from dtransx.lanes.cuda_memory import Spaces, claim, latest, prefetch, release
 from dtransx.lanes.form import ZERO, Real, Vector, lane_sync, lanes, portable
 from dtransx.routines.parts import Numbers, Rates, Rows, rate_factor
-from dtransx.routines.per_sample import Scratch, sample_step
+from dtransx.routines.per_sample import Scratch, fetch_nothing, sample_step
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.rows import Row, rows_of
 from dtransx.sampling.corruption import ANSWER, FAILED, GIVEN
@@ -87,8 +87,9 @@ def _on_warp(
                     prefetch(entities.values[row], SPAN)
         factor = rate_factor(rates, s, count)
         entity_rate, relation_rate = rates.entity * factor, rates.relation * factor
+        sample = samples[s]
         total += TRAIN_SAMPLE(
-            entities, relations, samples[s], entity_rate, relation_rate, numbers, scratch
+            entities, relations, sample, sample, entity_rate, relation_rate, numbers, scratch
         )
         lane_sync()
     losses[warp] = total
@@ -112,7 +113,7 @@ class CudaPerSample:
         item = bind(
             _on_warp,
             key,
-            TRAIN_SAMPLE=sample_step(pieces, key, move),
+            TRAIN_SAMPLE=sample_step(pieces, key, move, (fetch_nothing, fetch_nothing)),
             SPAN=entity.span,
             NEGATIVES=pieces.negatives,
             PREFETCHES=entity.span * (pieces.negatives + 2) <= _PREFETCHED_NUMBERS,

@@ -8,7 +8,7 @@ import numpy as np
 from dtransx.lanes.arithmetic import clear
 from dtransx.lanes.cache import bind, routine
 from dtransx.lanes.form import ONE, ZERO, Real, Vector, lane_sum, lane_sync, lanes, portable
-from dtransx.lanes.memory import aligned, prefetch_row
+from dtransx.lanes.memory import aligned, prefetch_part, scratch_space
 from dtransx.routines.parts import Numbers, Rates, Rows, parts, rate_factor
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.projection import projection
@@ -32,13 +32,18 @@ PENALIZE_RELATION: Any = None
 MOVE_ENTITY: Any = None
 MOVE_RELATION: Any = None
 UPDATE: Any = None
+FETCH_VECTOR: Any = None
+FETCH_STATE: Any = None
 TRAIN_SAMPLE: Any = None
-DIM = RELATION_WIDTH = NEGATIVES = AHEAD = 0
+DIM = RELATION_WIDTH = NEGATIVES = CANDIDATES = AHEAD = START = STOP = 0
 PENALIZED = False
 
 # The rows of Scratch.vectors and of Scratch.marks.
-_QUERY, _D_QUERY, _GIVEN, _D_GIVEN, _D_POINT = range(5)
-_SCORES, _WEIGHTS, _SLOPES = range(3)
+_VECTORS, _MARKS = 5, 3
+_QUERY, _D_QUERY, _GIVEN, _D_GIVEN, _D_POINT = range(_VECTORS)
+_SCORES, _WEIGHTS, _SLOPES = range(_MARKS)
+
+_NUMBERS_AHEAD = 4800  # that are being fetched: under half of the L1 cache
 
 
 class Scratch(NamedTuple):
@@ -54,7 +59,7 @@ class Scratch(NamedTuple):
     def shapes(pieces: Pieces) -> tuple[tuple[int, ...], ...]:
         dim, candidates = pieces.model.dim, pieces.negatives + 1
         width = rows_of(pieces.model, pieces.inverse)[1].width
-        return (5, dim), (candidates, dim), (candidates, dim), (3, candidates), (width,)
+        return (_VECTORS, dim), (candidates, dim), (candidates, dim), (_MARKS, candidates), (width,)
 
     @classmethod
     def of(cls, pieces: Pieces) -> "Scratch":
@@ -68,28 +73,41 @@ def _move(
     UPDATE(vector, gradient, rate, numbers.optimizer)
 
 
+def _fetch(table: np.ndarray, row: int) -> None:
+    prefetch_part(table, row, START, STOP)
+
+
+@portable
+def fetch_nothing(table: np.ndarray, row: int) -> None:
+    pass
+
+
 def _train_sample(
     entities: Rows,
     relations: Rows,
     sample: np.ndarray,
+    upcoming: np.ndarray,
     entity_rate: Real,
     relation_rate: Real,
     numbers: Numbers,
     scratch: Scratch,
 ) -> Real:
+    """The rows of the ``upcoming`` sample are fetched one by one, between pieces of arithmetic."""
     table, vectors, marks = entities.values, scratch.vectors, scratch.marks
     scores, weights, slopes = marks[_SCORES], marks[_WEIGHTS], marks[_SLOPES]
     relation, side = DIRECTION(relations.values, sample[RELATION], sample[SIDE])
     given, query = table[sample[GIVEN]], vectors[_QUERY]
 
+    FETCH_VECTOR(table, upcoming[GIVEN])
     origin = PROJECT(given, relation, vectors[_GIVEN])
     QUERY(origin, relation, side, query, DIM)
     lane_sync()
     for k in range(NEGATIVES + 1):
-        row, score = sample[ANSWER + k], ZERO
-        if row != FAILED:
-            score = SCORE(query, PROJECT(table[row], relation, scratch.points[k]), DIM)
-        scores[k], weights[k] = score, ZERO if row == FAILED else ONE  # the same in every lane
+        FETCH_VECTOR(table, upcoming[ANSWER + k])
+        row, score, weight = sample[ANSWER + k], ZERO, ZERO
+        if k == 0 or row > FAILED:
+            score, weight = SCORE(query, PROJECT(table[row], relation, scratch.points[k]), DIM), ONE
+        scores[k], weights[k] = score, weight  # the same in every lane
     lane_sync()
     WEIGH(scores[1:], weights[1:], numbers.sharpness)
     lane_sync()
@@ -128,7 +146,9 @@ def _train_sample(
     value += PENALIZE_ENTITY(table[sample[ANSWER]], scratch.gradients[0], numbers.penalty)
     value += PENALIZE_RELATION(relation, d_relation, numbers.penalty)
 
+    FETCH_STATE(table, upcoming[GIVEN])
     for k in range(NEGATIVES + 1):
+        FETCH_STATE(table, upcoming[ANSWER + k])
         if k == 0 or slopes[k] != ZERO:
             row = sample[ANSWER + k]
             rate = entity_rate * entities.boosts[row]
@@ -146,28 +166,36 @@ def _on_core(
     samples: np.ndarray,
     rates: Rates,
     numbers: Numbers,
-    scratch: Scratch,
+    spare: Scratch,
 ) -> float:
+    scratch = Scratch(
+        scratch_space(spare.vectors, _VECTORS, DIM),
+        scratch_space(spare.points, CANDIDATES, DIM),
+        scratch_space(spare.gradients, CANDIDATES, DIM),
+        scratch_space(spare.marks, _MARKS, CANDIDATES),
+        scratch_space(spare.d_relation, 1, RELATION_WIDTH),
+    )
     total, count = 0.0, len(samples)
     for s in range(count):
-        if AHEAD and s + AHEAD < count:
-            prefetch_row(entities.values, samples[s + AHEAD, GIVEN], DIM)
-            for k in range(NEGATIVES + 1):
-                prefetch_row(entities.values, samples[s + AHEAD, ANSWER + k], DIM)
+        sample, upcoming = samples[s], samples[np.uint64(min(s + AHEAD, count - 1))]
         factor = rate_factor(rates, s, count)
         entity_rate, relation_rate = rates.entity * factor, rates.relation * factor
         total += TRAIN_SAMPLE(
-            entities, relations, samples[s], entity_rate, relation_rate, numbers, scratch
+            entities, relations, sample, upcoming, entity_rate, relation_rate, numbers, scratch
         )
     return total
 
 
-def sample_step(pieces: Pieces, key: str, move: Callable[[Row, Any], Any]) -> Any:
+def sample_step(
+    pieces: Pieces, key: str, move: Callable[[Row, Any], Any], fetches: tuple[Any, Any]
+) -> Any:
     """The lane function that trains one sample and returns its loss.
 
     ``move(row, update)`` binds a function like ``_move`` to a layout and its update in place.
+    ``fetches`` are like ``_fetch``, for an entity's vector and for its optimizer's state.
     """
     names = parts(pieces) | projection(pieces.key, pieces.model)
+    names["FETCH_VECTOR"], names["FETCH_STATE"] = fetches
     for row in rows_of(pieces.model, pieces.inverse, pieces.optimizer):
         kind = row.kind.upper()
         names[f"MOVE_{kind}"] = portable(move(row, names[f"UPDATE_{kind}"]))
@@ -176,12 +204,21 @@ def sample_step(pieces: Pieces, key: str, move: Callable[[Row, Any], Any]) -> An
 
 def per_sample_routine(pieces: Pieces) -> Callable[..., float]:
     """``train(entities, relations, samples, rates, numbers, scratch)``, giving the summed loss."""
-    dim, negatives = pieces.model.dim, pieces.negatives
-    ahead = min(8, 2400 // (dim * (negatives + 2)))  # as many samples as a fifth of the L1 cache
-    names = {"DIM": dim, "NEGATIVES": negatives, "AHEAD": ahead}
+    entity, relation = rows_of(pieces.model, pieces.inverse, pieces.optimizer)
+    room = max(_NUMBERS_AHEAD - relation.width, 0)  # a large relation needs the cache more
+    names = {
+        "DIM": entity.width,
+        "RELATION_WIDTH": relation.width,
+        "CANDIDATES": pieces.negatives + 1,
+        "AHEAD": min(max(room // (entity.span * (pieces.negatives + 2)), 1), 16),
+    }
 
     def move(row: Row, update: Any) -> Any:
         return bind(_move, f"{pieces.key}/{row.kind}", UPDATE=update)
 
-    step = sample_step(pieces, pieces.key, move)
+    def fetch(start: int, stop: int) -> Any:
+        return portable(bind(_fetch, f"{start}/{stop}", START=start, STOP=stop))
+
+    fetches = fetch(0, entity.width), fetch(entity.width, entity.span)
+    step = sample_step(pieces, pieces.key, move, fetches)
     return routine(_on_core, pieces.key, TRAIN_SAMPLE=step, **names)

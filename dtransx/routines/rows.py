@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from dtransx.lanes.cache import bind, routine
-from dtransx.lanes.form import ZERO, Real, Vector, lane_sync, portable
+from dtransx.lanes.form import ZERO, Real, Vector, apart, lane_sync, portable
 from dtransx.layout import Column
 from dtransx.models.base import Model, Table
 from dtransx.routines.pieces import Optimizer
 
 # Pieces are plain functions; registering one twice would make calls to it ambiguous.
-registered = cache(portable)
+registered = cache(apart)
 
 # Bound for each table.
 CONSTRAINT: Any = None

@@ -157,3 +157,17 @@ def test_shared_routine(described, threads):
     with Team(threads) as team:
         loss = naive_run.built.routine(*naive_run.start, batches, 5, RATES, numbers, team)
     naive_run.compare(loss, sum(values))
+
+
+def test_scratch_too_large_for_the_stack_gives_the_same_step():
+    negatives = {"count": 300, "temperature": 0}  # all but one of them failed draws
+    found = []
+    for built in (naive.recipe(negatives=own).built for own in ({"count": 1}, negatives)):
+        rng, pieces = np.random.default_rng(0), built.pieces
+        tables = [Rows(row.start(rng, 3), np.ones(3, F)) for row in built.rows.values()]
+        sample = np.array([[0, 0, TAIL, 1, 2] + [FAILED] * (pieces.negatives - 1)], np.int32)
+        spare = Scratch.of(pieces)
+        built.routine(*tables, sample, RATES, Numbers.of(pieces, 3), spare)
+        assert spare.gradients.any() == (pieces.negatives > 1)
+        found.append(np.vstack([rows.values for rows in tables]))
+    np.testing.assert_allclose(*found, atol=1e-6)
