@@ -6,9 +6,22 @@ import numpy as np
 
 from dtransx.lanes.cache import kernel, routine
 from dtransx.lanes.form import portable
+from dtransx.lanes.memory import on_stack, prefetch_item
 from dtransx.lanes.streams import Bits, below, bits, fraction
 from dtransx.models.base import HEAD, TAIL
-from dtransx.sampling.rejection import DRAW, Id, Known, Pool, contains, draw_unknown, member
+from dtransx.sampling.rejection import (
+    DRAW,
+    Id,
+    Known,
+    Pool,
+    bloom_place,
+    contains,
+    draw_unknown,
+    may_contain,
+    member,
+    row_at,
+    triple_key,
+)
 
 # A sample is a row of integers: the entity that a query starts from, the relation, the side that
 # it asks for and the true answer. Negatives of its own may follow.
@@ -16,6 +29,7 @@ GIVEN, RELATION, SIDE, ANSWER, FIRST_NEGATIVE = range(5)
 
 FAILED = -1  # in place of a negative, when every trial drew a known triple
 TRIALS = 16
+_AT_ONCE = 64  # samples
 
 
 @kernel
@@ -43,7 +57,7 @@ def pose_at_random(
     sample: np.ndarray, triple: np.ndarray, head_shares: np.ndarray, random: Bits
 ) -> None:
     """``head_shares`` is each relation's chance of asking for the head."""
-    side = HEAD * (fraction(random) < head_shares[triple[1]])
+    side = HEAD * (fraction(random) < head_shares[np.uint32(triple[1])])
     pose(sample, triple[0], triple[1], triple[2], side)
 
 
@@ -78,16 +92,41 @@ def corrupt(
 ) -> None:
     """Write a sample for each chosen triple.
 
-    Three short loops let the CPU work on many samples at once, where one long loop does not.
+    Short loops over a few samples, kept by column, become vector code where one long loop does
+    not. They also leave time to fetch what is looked up next.
     """
     width = samples.shape[1]
-    for s in range(len(chosen)):
-        pose_at_random(samples[s], triples[chosen[s]], head_shares, bits(source, s * width))
-    for at in range(FIRST_NEGATIVE, width):
-        for s in range(len(chosen)):
-            samples[s, at] = member(pool, bits(source, s * width + at))
-        for s in range(len(chosen)):
-            reject(samples[s], at, known, pool, source, s * width + at)
+    picked, posed = on_stack(np.int32, 3, _AT_ONCE), on_stack(np.int32, FIRST_NEGATIVE, _AT_ONCE)
+    drawn, places = on_stack(np.int64, 1, _AT_ONCE)[0], on_stack(Bits, 2, _AT_ONCE)
+    for first in range(0, len(chosen), _AT_ONCE):
+        own, out, later = chosen[first:], samples[first:], chosen[first + _AT_ONCE :]
+        count = min(len(own), _AT_ONCE)
+        for s in range(count):
+            for column in range(3):
+                picked[column, s] = triples[own[s], column]
+        for s in range(min(len(later), _AT_ONCE)):
+            prefetch_item(triples, later[s])
+        for s in range(count):
+            random = bits(source, (first + s) * width)
+            pose_at_random(posed[:, s], picked[:, s], head_shares, random)
+        for s in range(count):
+            for column in range(FIRST_NEGATIVE):
+                out[s, column] = posed[column, s]
+        for at in range(FIRST_NEGATIVE, width):
+            for s in range(count):
+                drawn[s] = below(bits(source, (first + s) * width + at), pool.size)
+            for s in range(count):
+                drawn[s] = row_at(pool, drawn[s])
+            for s in range(count):
+                head, relation, tail = _triple(posed[:, s], drawn[s])
+                key = triple_key(known, head, relation, tail)
+                places[0, s], places[1, s] = bloom_place(known, key)
+            for s in range(count):
+                prefetch_item(known.bloom, np.int64(places[0, s]))
+                out[s, np.uint64(at)] = drawn[s]
+            for s in range(count):
+                if may_contain(known, places[0, s], places[1, s]):
+                    reject(out[s], at, known, pool, source, (first + s) * width + at)
 
 
 @kernel

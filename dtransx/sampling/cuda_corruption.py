@@ -52,7 +52,7 @@ def _index(i: int, known: Known, triples: Array) -> None:
 
 
 def known_on_device(triples: Array, counts: tuple[int, int]) -> Known:
-    """As ``known_triples``."""
+    """As ``known_triples``, for triples that are distinct."""
     keys = cuda_arrays.empty((len(triples),), Bits)
     known = Known(keys, cuda_arrays.zeros((bloom_words(len(triples)),), Bits), *counts)
     _index(len(triples), known, triples)

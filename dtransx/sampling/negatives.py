@@ -34,7 +34,7 @@ class RandomNegativeSampler:
         (sources, targets), (heads, tails) = graph._shape, graph._ends
         known = known_triples(heads, np.zeros_like(heads), tails, (1, targets))
         self._pairs = sources * targets
-        self._complete = self._pairs <= len(heads) and self._pairs == len(np.unique(known.keys))
+        self._complete = self._pairs == len(known.keys)
         self._graph = self._device.upload((known, first_rows(sources), first_rows(targets)))
 
     def sample(self, req_num: int, trials_num: int = 5, padding: bool = False) -> np.ndarray:

@@ -15,7 +15,7 @@ DRAW = -1  # in place of a head or tail: draw this end
 class Known(NamedTuple):
     """A set of triples. A small Bloom filter spares nearly every draw the search in ``keys``."""
 
-    keys: np.ndarray  # sorted
+    keys: np.ndarray  # sorted and distinct
     bloom: np.ndarray
     relations: int
     tails: int
@@ -34,22 +34,30 @@ def first_rows(count: int) -> Pool:
 
 
 @portable
-def member(pool: Pool, random: Bits) -> np.int64:
-    """A uniform draw from a pool that is not empty."""
-    index, width = np.uint32(below(random, pool.size)), np.uint32(pool.width)
+def row_at(pool: Pool, place: Id) -> np.int64:
+    index, width = np.uint32(place), np.uint32(pool.width)
     return np.int64(pool.starts[index // width]) + np.int64(index % width)
 
 
 @portable
+def member(pool: Pool, random: Bits) -> np.int64:
+    """A uniform draw from a pool that is not empty."""
+    return row_at(pool, below(random, pool.size))
+
+
+@portable
 def triple_key(known: Known, head: Id, relation: Id, tail: Id) -> Bits:
-    return (Bits(head) * Bits(known.relations) + Bits(relation)) * Bits(known.tails) + Bits(tail)
+    """The triple's own number, mixed one to one so that keys are spread evenly."""
+    number = (Bits(head) * Bits(known.relations) + Bits(relation)) * Bits(known.tails) + Bits(tail)
+    return bits(number, 0)
 
 
 @portable
 def bloom_place(known: Known, key: Bits) -> tuple[np.int64, Bits]:
-    mixed = bits(key, 0)
-    mask = (Bits(1) << (mixed & Bits(63))) | (Bits(1) << ((mixed >> Bits(6)) & Bits(63)))
-    return below(mixed, len(known.bloom)), mask
+    mask = Bits(0)
+    for shift in range(0, 18, 6):
+        mask |= Bits(1) << ((key >> Bits(shift)) & Bits(63))
+    return below(key, len(known.bloom)), mask
 
 
 @kernel
@@ -70,22 +78,34 @@ def known_triples(
     """Index triples. ``counts`` bounds the relation ids and the tail ids."""
     known = Known(np.empty(len(heads), Bits), np.zeros(bloom_words(len(heads)), Bits), *counts)
     _fill(known, heads, relations, tails)
-    known.keys.sort()
-    return known
+    keys = known.keys
+    keys.sort()
+    repeats = np.flatnonzero(keys[1:] == keys[:-1])
+    return known._replace(keys=np.delete(keys, repeats)) if len(repeats) else known
+
+
+@portable
+def may_contain(known: Known, word: Id, mask: Bits) -> bool:
+    return known.bloom[Bits(word)] & mask == mask
 
 
 @portable
 def contains(known: Known, head: Id, relation: Id, tail: Id) -> bool:
     key = triple_key(known, head, relation, tail)
     word, mask = bloom_place(known, key)
-    if known.bloom[word] & mask != mask:
+    if not may_contain(known, word, mask):
         return False
-    low, size = 0, len(known.keys)
-    while size > 1:
-        half = size >> 1
-        low = low + half if known.keys[low + half] <= key else low
-        size -= half
-    return known.keys[low] == key
+    # An even spread tells about where a key is, and each guess leaves the root of the distance.
+    keys, count = known.keys, len(known.keys)
+    first, last = np.int64(0), np.int64(count - 1)
+    at = expected = below(key, count)
+    for _ in range(3):
+        at = min(max(at + expected - below(keys[at], count), first), last)
+    while at > first and keys[at] > key:
+        at -= 1
+    while at < last and keys[at] < key:
+        at += 1
+    return keys[at] == key
 
 
 @portable

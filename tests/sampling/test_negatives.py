@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dtransx.sampling import Graph, RandomNegativeSampler
+from dtransx.sampling.rejection import contains, known_triples
 from tests.sampling.reference import edge_indices, repeatable
 
 HALF = Graph(np.indices((5, 10)).reshape(2, -1), 10)  # half of all pairs are edges
@@ -62,3 +63,14 @@ def test_the_seed_decides_the_pairs():
     pairs = first.sample(50).tolist()
     assert pairs == second.sample(50).tolist()
     assert pairs != first.sample(50).tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 3000])
+@pytest.mark.filterwarnings("ignore:overflow")  # uncompiled, the hash wraps around aloud
+def test_the_search_behind_the_filter_finds_exactly_the_known_triples(count):
+    triples = np.random.default_rng(count).integers(0, 12, (count, 3))  # the last with repeats
+    known, wanted = known_triples(*triples.T, (12, 12)), set(map(tuple, triples.tolist()))
+    assert len(known.keys) == len(wanted)
+    for bloom in (known.bloom, ~np.zeros_like(known.bloom)):
+        asked = known._replace(bloom=bloom)
+        assert {each for each in np.ndindex(12, 12, 12) if contains(asked, *each)} == wanted
