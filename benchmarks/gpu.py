@@ -82,7 +82,7 @@ def our_speed(triples: np.ndarray, shape: tuple[int, int], **sections: Any) -> f
         batch_size=BATCH,
         head_shares=np.full(shape[1], 0.5, np.float32),
     )
-    bucket = Bucket.of(triples.copy(), grid, Meeting(0, 0, 0, 1, ([0], [1]), (0, 0), 1))
+    bucket = Bucket.of(triples.copy(), grid, Meeting(0, 0, 0, 1, ([0], [1]), (0, 0), 1), 1)
     tables = [
         upload(Rows(layout.start(rng, count), np.ones(count, np.float32)))
         for layout, count in zip(asked.recipe.built.rows.values(), shape, strict=True)

@@ -11,6 +11,7 @@ _COMPILED_BYTES = 50 << 20
 # Dask starts spilling results at 70% of a worker's limit, and ends the worker at 95%.
 _SHARE_WITH_REPLICAS, _SHARE_WITH_ROOMS = 0.7, 0.88
 _BYTES_PER_TRIPLE = 56  # of a bucket: the triples, the set of them, and their order
+KEPT_BYTES_PER_TRIPLE = 35  # of those, what a lone node keeps from one task to the next
 _BYTES_PER_ROW = 16  # of a room: its factor on the rate, and its hand
 _HUB = 0.1  # the share of the triples that one entity may have
 # Allowances for CUDA's libraries on the host; and on the GPU, for those and the routines' scratch.
@@ -71,13 +72,15 @@ def _running(
 def _held(sizes: Sizes, layout: Layout, nodes: Sequence[int]) -> float:
     """A node holds its part of a replica before a step and after it, with what it was lent; and
     in a merge, the other groups' rows too."""
-    merges, tables = len(nodes) > 1, 0.0
+    merges, tables, kept = len(nodes) > 1, 0.0, []
     for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
         # A hand keeps the whole table that it was last in, and so a spare one doubles.
         hands = layout.hands[group]
         copies = (2 if hands == 2 else 3 if hands == 2 * total else 4) + merges
         tables += copies * here / total + merges * here / sum(layout.pib.nodes)
-    return tables * sizes.entity_table
+        if here and hands == 2:
+            kept.append(_bucket(sizes, layout, group) * KEPT_BYTES_PER_TRIPLE / _BYTES_PER_TRIPLE)
+    return tables * sizes.entity_table + sum(sorted(kept)[:-1])  # the last is a running task's
 
 
 def least_limit(

@@ -4,6 +4,7 @@ So a task that is run again draws the same numbers, and lanes need not take turn
 """
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,12 @@ def bits(source: Bits, position: int | np.integer) -> Bits:
     x = (x ^ (x >> Bits(30))) * _FIRST
     x = (x ^ (x >> Bits(27))) * _SECOND
     return x ^ (x >> Bits(31))
+
+
+def many_bits(source: Bits, count: int) -> np.ndarray:
+    """The first ``count`` positions of a stream, with nothing to compile."""
+    each: Any = bits
+    return each(source, np.arange(count))
 
 
 @portable

@@ -42,6 +42,9 @@ class Loan(NamedTuple):
     handles: list[Handle]
     sources: dict[int, int]
 
+    def handle(self, block: int) -> Handle:
+        return self.handles[self.sources[block]]
+
 
 def open_loan(sources: dict[int, int], parcels: Sequence[Parcel]) -> dict[int, Block]:
     return {block: parcels[source].blocks[block] for block, source in sources.items()}
@@ -88,6 +91,12 @@ class Replica:
             loan.handles.append(handle)
         return loan
 
+    def lend_relations(self, call: Graph, worker: str | None) -> Handle:
+        """Likewise the relations, which may share a parcel with blocks."""
+        if self.relations.worker == worker or self.relations is not self[0]:
+            return self.relations
+        return part_of(call, f"return-relations-group{self.group}", self.relations, "relations")
+
 
 def part_of(call: Graph, name: str, handle: Handle, *fields: str) -> Handle:
     """A parcel with only some fields of another, picked out where that one is."""
@@ -97,3 +106,7 @@ def part_of(call: Graph, name: str, handle: Handle, *fields: str) -> Handle:
 def _pick(fields: Sequence[str], parcel: Parcel) -> Parcel:
     picked: dict[str, Any] = {name: getattr(parcel, name) for name in fields}
     return Parcel(**picked)
+
+
+def tallies_of(*parcels: Parcel) -> list[Tally]:
+    return [tally for parcel in parcels for tally in parcel.tallies]

@@ -28,6 +28,11 @@ class Touched(NamedTuple):
     rows: AnyRows
     counts: np.ndarray
 
+    def within(self, start: int, stop: int) -> "Touched":
+        """Those among some rows of the table, numbered from ``start``."""
+        some = slice(*self.ids.searchsorted([start, stop]))
+        return Touched(self.ids[some] - start, self.rows[some], self.counts[some])
+
 
 @kernel
 def _add_changes(

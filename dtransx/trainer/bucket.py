@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtransx.configurator.memory import KEPT_BYTES_PER_TRIPLE
 from dtransx.configurator.shares import Shares
 from dtransx.lanes.cache import kernel
 from dtransx.layout import Grid
+from dtransx.routines.team import Team
 from dtransx.sampling.rejection import Known, Pool, known_triples
+from dtransx.trainer.cells import Cells
 
 
 class Meeting(NamedTuple):
@@ -56,9 +59,10 @@ class Bucket:
     counts: np.ndarray  # of each one's triples
     pools: list[Pool]  # each hand's rows; or all rows, where the two hands are the whole table
     pool_of_row: np.ndarray
+    threads: int  # that will train it
 
     @classmethod
-    def of(cls, triples: np.ndarray, grid: Grid, meeting: Meeting) -> "Bucket":
+    def of(cls, triples: np.ndarray, grid: Grid, meeting: Meeting, threads: int) -> "Bucket":
         """Takes over ``triples``, and renumbers them in place."""
         blocks = meeting.blocks
         sizes = [grid.size(block) for block in blocks]
@@ -72,12 +76,24 @@ class Bucket:
         pool_of_row = np.repeat(
             np.array([block not in hands[0] for block in blocks], np.uint8), sizes
         )
-        return cls(
-            triples, sum(sizes), np.flatnonzero(counts), counts[counts > 0], pools, pool_of_row
-        )
+        relations = np.flatnonzero(counts)
+        return cls(triples, sum(sizes), relations, counts[relations], pools, pool_of_row, threads)
 
     @cached_property
     def known(self) -> Known:
         """Negatives are rejected against the bucket's own triples, which is enough."""
-        heads, relations, tails = np.ascontiguousarray(self.triples.T)
+        heads, relations, tails = self.triples.T
         return known_triples(heads, relations, tails, (len(self.relations), self.rows))
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.triples, self.rows, self.threads)
+
+    def index(self, team: Team) -> None:
+        """Make what the per-sample routine needs side by side, and before threads race for it."""
+        names = ["known", "cells"][: team.size]
+        if any(name not in vars(self) for name in names):
+            team.each(lambda thread: [getattr(self, name) for name in names[thread : thread + 1]])
+
+    def __sizeof__(self) -> int:  # Dask schedules and spills by this
+        return len(self.triples) * KEPT_BYTES_PER_TRIPLE

@@ -15,7 +15,7 @@ from dtransx.config.settings import Device
 from dtransx.lanes.cuda_arrays import enough_memory, upload
 from dtransx.lanes.device_rows import AnyRows, DeviceRows, any_on_device, on_device
 from dtransx.layout import Grid
-from dtransx.merger.replica import Parcel, Tally, open_loan
+from dtransx.merger.replica import Parcel, Tally, open_loan, tallies_of
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
 from dtransx.recipes.user_files import pointing_into
 from dtransx.routines.blas import one_blas_thread
@@ -89,10 +89,31 @@ def lend_relations(job: Job, meeting: Meeting, parcel: Parcel) -> Parcel:
     return Parcel(touched=Touched(ids, _table(parcel)[ids], counts[ids]))
 
 
-def _meet(job: Job, meeting: Meeting, epochs: range, room: AnyRoom, relations: Parcel) -> Parcel:
+def _bucket(job: Job, meeting: Meeting) -> Bucket:
+    triples = meeting_triples(job.weights.shares, meeting)
+    return Bucket.of(triples, job.layout.grid, meeting, job.layout.threads[meeting.group])
+
+
+def lasting_bucket(job: Job, meeting: Meeting) -> Bucket:
+    """A bucket that is the same in every epoch, ready for many tasks to train."""
+    bucket = _bucket(job, meeting)
+    if job.layout.devices[meeting.group] == "cpu" and not job.recipe.built.shared:
+        with Team(bucket.threads) as team:
+            bucket.index(team)
+    return bucket
+
+
+def _meet(
+    job: Job,
+    meeting: Meeting,
+    epochs: range,
+    room: AnyRoom,
+    relations: Parcel,
+    lasting: Bucket | None = None,
+) -> Parcel:
     """Train one bucket. The entities stay in the room; the result has the relations."""
     table, group, blocks = room.take(meeting.blocks), meeting.group, meeting.blocks
-    bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
+    bucket = lasting or _bucket(job, meeting)
     own = np.concatenate([job.entity_boosts(group, block) for block in blocks])
     boosts = own, job.relation_boosts(bucket.relations)
     if relations.relations is not None:
@@ -131,7 +152,7 @@ def merge_step(job: Job, is_first: bool, start: Parcel, *results: Parcel) -> Par
     copies = [result.touched for result in results if result.touched]
     merged = merge_touched(job.recipe.built, _table(start), copies)
     parcels = results if is_first else (start, *results)
-    return Parcel(relations=merged, tallies=tuple(t for parcel in parcels for t in parcel.tallies))
+    return Parcel(relations=merged, tallies=tuple(tallies_of(*parcels)))
 
 
 def train_group(
@@ -139,13 +160,16 @@ def train_group(
     group: int,
     steps: Sequence[Step],
     sources: dict[int, int],
+    lasting: Bucket | None,
     relations: Parcel,
     *lent: Parcel,
 ) -> Parcel:
     """Every node's meetings in turn, in one room."""
     with _room(job, group, sources, lent) as room:
         for step in steps:
-            results = [_meet(job, each, step.epochs, room, relations) for each in step.meetings]
+            results = [
+                _meet(job, each, step.epochs, room, relations, lasting) for each in step.meetings
+            ]
             relations = merge_step(job, step is steps[0], relations, *results)
         return replace(relations, blocks=room.leave())
 
@@ -162,8 +186,8 @@ def warm_up(job: Job, device: Device) -> None:
             replicas = [values, values.copy()]
             merge_replicas(built, kind, replicas, np.stack([ones, ones]) / 2, on_device=is_gpu)
         meeting = Meeting(0, 0, 0, 1, ([0], [1]), (0, 0), 1)
-        bucket = Bucket.of(np.array([[0, 0, 1]], np.int32), Grid(2, 1), meeting)
         for threads in {min(threads, 1 if is_gpu else 2) for threads in job.layout.threads}:
+            bucket = Bucket.of(np.array([[0, 0, 1]] * 2, np.int32), Grid(2, 1), meeting, threads)
             with Team(threads) as team:
                 _seat(job, bucket, [*rows.values()], (ones, ones), team).train(job.rates(0), ())
         if is_gpu and built.sources:

@@ -10,19 +10,33 @@ from dtransx.merger.blocks import Away, Block, Resting, at_hand, move_each, rows
 from dtransx.store.folder import Folder
 from dtransx.trainer.job import Job
 
+_LARGE_TABLE = 8 << 20  # bytes, from which threads share the copying
+
 
 class Room:
     """Keeps every block in memory. It copies what it was lent, since Dask may run a task again."""
 
-    def __init__(self, job: Job, blocks: dict[int, Block]) -> None:
+    def __init__(self, job: Job, blocks: dict[int, Block], group: int) -> None:
         self._grid, self._blocks = job.layout.grid, dict(blocks)
+        self._threads, self._width = job.layout.threads[group], job.recipe.built.rows["entity"].size
 
     def _places(self, blocks: Sequence[int]) -> dict[int, slice]:
         firsts = (at * self._grid.block_rows for at in range(len(blocks)))
         return {b: slice(at, at + self._grid.size(b)) for b, at in zip(blocks, firsts, strict=True)}
 
     def _join(self, blocks: Sequence[int]) -> AnyRows:
-        return np.concatenate([rows_of(self._blocks[block]) for block in blocks])
+        places = self._places(blocks)
+        table = np.empty((places[blocks[-1]].stop, self._width), np.float32)
+
+        def copy(block: int) -> None:
+            table[places[block]] = rows_of(self._blocks[block])
+
+        if self._threads > 1 and table.nbytes > _LARGE_TABLE:
+            move_each(copy, blocks, self._threads)
+        else:
+            for block in blocks:
+                copy(block)
+        return table
 
     def take(self, blocks: Sequence[int]) -> AnyRows:
         """The rows of some sorted blocks, to train in place until the next call."""
@@ -39,10 +53,9 @@ class SmallRoom(Room):
     """Holds two hands, in memory that it reuses. The other blocks rest in the store."""
 
     def __init__(self, job: Job, blocks: dict[int, Block], group: int, store: Folder) -> None:
-        super().__init__(job, blocks)
-        self._store, self._threads = store, job.layout.threads[group]
-        shape = job.layout.room_rows(group), job.recipe.built.rows["entity"].size
-        self._table = np.empty(shape, np.float32)
+        super().__init__(job, blocks, group)
+        self._store = store
+        self._table = np.empty((job.layout.room_rows(group), self._width), np.float32)
         self._held: dict[int, slice] = {}
         self._written: set[int] = set()
 
@@ -111,6 +124,6 @@ AnyRoom = Room | VisitedRoom
 def room_for(job: Job, group: int, blocks: dict[int, Block]) -> AnyRoom:
     on_gpu = job.layout.devices[group] == "cuda"
     if on_gpu and job.stays:
-        return GpuRoom(job, blocks)
-    room = SmallRoom(job, blocks, group, job.store) if job.store else Room(job, blocks)
+        return GpuRoom(job, blocks, group)
+    room = SmallRoom(job, blocks, group, job.store) if job.store else Room(job, blocks, group)
     return VisitedRoom(room) if on_gpu else room

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dtransx.lanes.streams import Bits
-from dtransx.sampling.corruption import shuffled
+from dtransx.lanes.streams import Bits, many_bits
 
 Pair = tuple[int, int]
 Step = tuple[Pair | None, ...]  # by seat
@@ -14,7 +13,8 @@ Step = tuple[Pair | None, ...]  # by seat
 
 def deal(blocks: int, hands: int, source: Bits) -> list[list[int]]:
     """Deal blocks at random into hands that differ by one block at most."""
-    order = shuffled(blocks, source)
+    # In NumPy, since the client deals too, and would otherwise start Numba just for this.
+    order = np.argsort(many_bits(source, blocks), kind="stable")
     return [sorted(order[hand::hands].tolist()) for hand in range(hands)]
 
 
@@ -83,13 +83,3 @@ def schedule(hands: int, seats: int) -> tuple[Step, ...]:
 def turn(hand: int, partner: int) -> int:
     """Which part of a hand's inner triples is trained when it meets ``partner``."""
     return partner - (partner > hand)
-
-
-def meetings(hands: int, seats: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where triples belong, as ``step * seats + seat``: by two hands, and by hand and turn."""
-    between, inside = np.zeros((hands, hands), np.int64), np.zeros((hands, hands - 1), np.int64)
-    for step, pairs in enumerate(schedule(hands, seats)):
-        for seat, pair in enumerate(pairs):
-            for hand, partner in (pair, pair[::-1]) if pair else ():
-                between[hand, partner] = inside[hand, turn(hand, partner)] = step * seats + seat
-    return between, inside

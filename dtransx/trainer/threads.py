@@ -1,12 +1,11 @@
 """Training one bucket with the threads of a node. No row has two writers, so there is no lock."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dtransx.lanes.cache import kernel
 from dtransx.lanes.streams import stream
-from dtransx.layout import Grid
 from dtransx.merger.rule import Touched, merge_touched
 from dtransx.routines.parts import Rates, Rows
 from dtransx.routines.per_sample import Scratch
@@ -15,37 +14,12 @@ from dtransx.sampling.corruption import FIRST_NEGATIVE, corrupt, shared_batches,
 from dtransx.sampling.rejection import Pool, first_rows
 from dtransx.trainer.bucket import Bucket
 from dtransx.trainer.job import Job
-from dtransx.trainer.schedule import deal, meetings, schedule
+from dtransx.trainer.schedule import deal, schedule, turn
 
-_RUNS_PER_HAND = 4
+_LARGE_TABLE = 1 << 19  # bytes
 _NUMBERS_PER_CALL = 1 << 17  # samples are made a stretch at a time, which stays in the cache
 
 Place = tuple[int | str, ...]
-
-
-@kernel
-def _sort_by_meeting(
-    triples: np.ndarray,
-    hand_of_run: np.ndarray,
-    run_rows: int,
-    between: np.ndarray,
-    inside: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The triples in the order of their meetings, and where each meeting starts."""
-    meeting, starts = np.empty(len(triples), np.uint32), np.zeros(between.max() + 2, np.int64)
-    for n in range(len(triples)):
-        one = hand_of_run[np.uint32(triples[n, 0]) // np.uint32(run_rows)]
-        other = hand_of_run[np.uint32(triples[n, 2]) // np.uint32(run_rows)]
-        own = inside[one, np.uint32(n) % np.uint32(inside.shape[1])]
-        meeting[n] = own if one == other else between[one, other]
-        starts[meeting[n] + 1] += 1
-    starts = np.cumsum(starts)
-    out, cursors = np.empty_like(triples), starts.copy()
-    for n in range(len(triples)):
-        for column in range(3):
-            out[cursors[meeting[n]], column] = triples[n, column]
-        cursors[meeting[n]] += 1
-    return out, starts
 
 
 @dataclass(frozen=True)
@@ -98,24 +72,21 @@ class Seat:
 
     def _tournament(self, rates: Rates, place: Place) -> float:
         """The nodes' schedule again, with runs of rows for blocks and threads for seats."""
-        seats, bucket = self.team.size, self.bucket
-        runs = Grid.cut(bucket.rows, 2 * seats * _RUNS_PER_HAND)
+        seats, bucket, table = self.team.size, self.bucket, self.relations.values
+        bucket.index(self.team)
+        runs, steps, loss = bucket.cells.runs, schedule(2 * seats, seats), 0.0
         hands = deal(runs.count, 2 * seats, stream(*place, "deal"))
-        hand_of_run = np.empty(runs.count, np.int64)
-        for hand, own in enumerate(hands):
-            hand_of_run[own] = hand
-        belongs = meetings(2 * seats, seats)
-        triples, starts = _sort_by_meeting(bucket.triples, hand_of_run, runs.block_rows, *belongs)
-        steps, loss, _ = schedule(2 * seats, seats), 0.0, bucket.known  # before threads race for it
 
         def train(thread: int, step: int) -> tuple[float, Touched]:
-            own = triples[starts[step * seats + thread] : starts[step * seats + thread + 1]]
-            held = sorted(run for hand in steps[step][thread] or () for run in hands[hand])
-            firsts = np.array(held, np.int64) * runs.block_rows
-            pool = Pool(firsts, runs.block_rows, sum(map(runs.size, held)))
-            counts = np.bincount(own[:, 1])
-            ids, copy = np.flatnonzero(counts), np.empty_like(self.relations.values)
-            copy[ids] = self.relations.values[ids]
+            pair = steps[step][thread]
+            assert pair, "no seat is empty where there are no spare hands"
+            held, turns = [hands[hand] for hand in pair], (turn(*pair), turn(*pair[::-1]))
+            own, counts = bucket.cells.between(held, turns, len(hands) - 1, len(table))
+            together = sorted(held[0] + held[1])
+            firsts = np.array(together, np.int64) * runs.block_rows
+            pool = Pool(firsts, runs.block_rows, sum(map(runs.size, together)))
+            ids, copy = np.flatnonzero(counts), np.empty_like(table)
+            copy[ids] = table[ids]
             now = rates.between(step / len(steps), (step + 1) / len(steps))
             relations = self.relations._replace(values=copy)
             value = self._per_sample(own, pool, relations, now, (*place, step, thread))
@@ -123,7 +94,21 @@ class Seat:
 
         for step in range(len(steps)):
             values, copies = zip(*self.team.each(train, step), strict=True)
-            start = self.relations.values
-            start[:] = merge_touched(self.job.recipe.built, start, copies)
+            self._merge(copies)
             loss += sum(values)
         return loss
+
+    def _merge(self, copies: Sequence[Touched]) -> None:
+        """Merge the threads' relations in place. The threads share a large table's rows."""
+        table, built = self.relations.values, self.job.recipe.built
+        parts = self.team.size if table.nbytes > _LARGE_TABLE else 1
+
+        def merge(part: int) -> None:
+            start, stop = (len(table) * at // parts for at in (part, part + 1))
+            own = [copy.within(start, stop) for copy in copies]
+            table[start:stop] = merge_touched(built, table[start:stop], own)
+
+        if parts > 1:
+            self.team.each(merge)
+        else:
+            merge(0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 
-from dtransx.cluster.calls import Graph
+from dtransx.cluster.calls import Graph, Handle
 from dtransx.lanes.streams import stream
 from dtransx.merger.replica import Replica, part_of
 from dtransx.trainer.bucket import Meeting
@@ -59,6 +59,7 @@ def train_steps(
     """Advance the replica's handles, with one call for each node and step."""
     group = replica.group
     table_bytes = 4 * job.recipe.built.rows["relation"].size * len(job.head_shares)
+    replica.relations = replica.lend_relations(call, None)
     for step in steps:
         home, results = replica.relations.worker, []
         for meeting in step.meetings:
@@ -81,14 +82,21 @@ def train_steps(
 
 
 def train_steps_in_one_call(
-    call: Graph, job: Job, replica: Replica, steps: Sequence[Step], worker: str
+    call: Graph,
+    job: Job,
+    replica: Replica,
+    steps: Sequence[Step],
+    worker: str,
+    lasting: Handle | None = None,
 ) -> None:
-    """The same bits as ``train_steps``, for a group whose nodes would only take turns."""
+    """The same bits as ``train_steps``, for a group whose nodes would only take turns.
+
+    ``lasting`` is the bucket of every step, where it is kept from one call to the next.
+    """
     group, blocks = replica.group, range(job.layout.grid.count)
-    loan = replica.lend(call, blocks, worker)
+    loan, relations = replica.lend(call, blocks, worker), replica.lend_relations(call, worker)
     train = partial(train_group, job, group, steps, loan.sources)
-    result = call(f"train-group{group}", worker, train, replica.relations, *loan.handles)
+    handles = lasting or Handle(None), relations, *loan.handles
+    replica.relations = call(f"train-group{group}", worker, train, *handles)
     for block in blocks:
-        replica[block] = result
-    name = f"return-relations-group{group}"
-    replica.relations = part_of(call, name, result, "relations", "tallies")
+        replica[block] = replica.relations

@@ -12,12 +12,12 @@ from dtransx.cluster.crew import Crew
 from dtransx.configurator.seating import Seating, Seats, is_spread, tasks_per_epoch
 from dtransx.merger.blocks import Source, Stored
 from dtransx.merger.reduce import Merger, merge_groups
-from dtransx.merger.replica import Replica, Tally, part_of
+from dtransx.merger.replica import Replica, Tally, tallies_of
 from dtransx.store.checkpoint import Checkpoint, CheckpointWriter
 from dtransx.store.folder import Folder
 from dtransx.trainer import shards
 from dtransx.trainer.job import Job
-from dtransx.trainer.node import warm_up
+from dtransx.trainer.node import Step, lasting_bucket, warm_up
 from dtransx.trainer.tournament import (
     steps_between,
     steps_per_epoch,
@@ -47,6 +47,7 @@ class Trainer:
         self._scratch = job.weights.shares.folder / "resting"
         self._warm: set[tuple[str, str]] = set()
         self._round: _Round | None = None
+        self._buckets: dict[tuple[bool, int], Handle] = {}  # by whether pooled, and by group
         self.tasks = 0  # in the last call of train
 
     def _compute(self, wanted: list[Handle], kept: list[Handle]) -> list[Any]:
@@ -68,6 +69,7 @@ class Trainer:
         self._compute([], [graph("compile", at, partial(warm_up, job, on)) for at, on in cold])
         self._warm |= cold
         self._sweep(set())
+        self._buckets = {}
 
         group, blocks = self._groups[0], []
         for rank, shard in enumerate(job.layout.pib.shards(group)):
@@ -104,18 +106,33 @@ class Trainer:
         steps = 1 if is_lone else max(min(longest // step, self._epochs_per_round // step), 1)
         return steps * step, longest
 
+    def _lasting(self, graph: Graph, job: Job, step: Step, worker: str) -> Handle | None:
+        """A lone node's one bucket stays on its worker, unless memory is short."""
+        meeting = step.meetings[0]
+        if job.store or meeting.steps > 1:
+            return None
+        key = job.weights.shares.pooled, meeting.group
+        if key not in self._buckets:
+            make = partial(lasting_bucket, job, meeting)
+            self._buckets[key] = graph(f"bucket-group{meeting.group}", worker, make)
+        return self._buckets[key]
+
     def _advance(
         self, graph: Graph, current: _Round, start: Fraction, stop: Fraction
-    ) -> Iterator[Handle]:
-        """Yields the tallies of each group that has a step to take."""
+    ) -> list[Handle]:
+        """The tallies of the groups that have a step to take, with one handle for each worker."""
+        trained: dict[str | None, list[Handle]] = {}
         for replica in current.replicas:
             job, seats = current.job, current.seats[replica.group]
             if steps := list(steps_between(job, replica.group, start, stop)):
+                workers = [each.address for each, _ in seats]
                 if is_spread(seats):
-                    train_steps(graph, job, replica, steps, [each.address for each, _ in seats])
+                    train_steps(graph, job, replica, steps, workers)
                 else:
-                    train_steps_in_one_call(graph, job, replica, steps, seats[0][0].address)
-                yield part_of(graph, "tally", replica.relations, "tallies")
+                    lasting = self._lasting(graph, job, steps[0], workers[0])
+                    train_steps_in_one_call(graph, job, replica, steps, workers[0], lasting)
+                trained.setdefault(replica.relations.worker, []).append(replica.relations)
+        return [graph("tally", worker, tallies_of, *own) for worker, own in trained.items()]
 
     def train(self, start: Fraction, stop: Fraction, last_epoch: float) -> list[Tally]:
         """Submit a window as one graph, and wait for it. A lone group needs no rounds."""
@@ -139,11 +156,12 @@ class Trainer:
             for replica in (alive if job.store else ())
             for handle in self._by_worker(graph, replica, "list-files", shards.resting_files)
         ]
-        found = self._compute([*tallies, *listing], [h for each in alive for h in each.handles])
+        kept = [*self._buckets.values(), *(handle for each in alive for handle in each.handles)]
+        found = self._compute([*tallies, *listing], kept)
         if job.store:
             self._sweep({name for names in found[len(tallies) :] for name in names})
         self.tasks = graph.tasks
-        return [tally for parcel in found[: len(tallies)] for tally in parcel.tallies]
+        return [tally for own in found[: len(tallies)] for tally in own]
 
     def _sweep(self, keep: set[str]) -> None:
         """Remove the resting blocks that newer ones have replaced."""
@@ -172,6 +190,6 @@ class Trainer:
         handles += self._by_worker(graph, model, "save-entities", save_blocks)
         digests = {key: value for part in self._compute(handles, []) for key, value in part.items()}
         self._crew.abandon()
-        self._round = None
+        self._round, self._buckets = None, {}
         self._sweep(set())
         return partial(writer.finish, digests)

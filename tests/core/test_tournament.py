@@ -15,14 +15,18 @@ from dtransx.configurator.layout import Layout
 from dtransx.configurator.split import split
 from dtransx.custom import HEAD, TAIL
 from dtransx.errors import RunError
+from dtransx.merger.replica import Parcel
 from dtransx.merger.rule import Touched, merge_replicas, merge_touched
 from dtransx.pipeline.request import Request
 from dtransx.routines.parts import Rows
 from dtransx.routines.team import Team
 from dtransx.sampling.corruption import FAILED
 from dtransx.store.folder import Folder
+from dtransx.trainer import room
+from dtransx.trainer import threads as threads_module
 from dtransx.trainer.bucket import Bucket, meeting_triples
 from dtransx.trainer.job import Job
+from dtransx.trainer.node import Step, lasting_bucket, train_group
 from dtransx.trainer.threads import Seat
 from dtransx.trainer.tournament import meetings_of
 from tests import naive
@@ -126,7 +130,8 @@ def test_a_missing_or_damaged_share_is_named(configure, name):
 
 def record(job, meeting, threads, monkeypatch):
     """Trains a bucket with a routine that only notes its calls."""
-    bucket = Bucket.of(meeting_triples(job.weights.shares, meeting), job.layout.grid, meeting)
+    triples = meeting_triples(job.weights.shares, meeting)
+    bucket = Bucket.of(triples, job.layout.grid, meeting, threads)
     built, calls = job.recipe.built, []
 
     def routine(entities, relations, samples, *rest):
@@ -236,6 +241,23 @@ def test_nodes_merge_the_relations_that_they_touched():
     one = Touched(np.array([0, 1]), np.float32([[5, 5], [6, 10]]), np.array([7, 3]))
     other = Touched(np.array([1]), np.float32([[2, 6]]), np.array([1]))
     assert merge_touched(built, start, [one, other]).tolist() == [[5, 5], [5, 9], [3, 3]]
+
+
+def test_threads_that_share_the_copying_and_the_merge_give_the_same_bits(configure, monkeypatch):
+    job = configure(model={"name": "transr", "dim": DIM}, groups=[{"threads": 3}])[0]
+    (meeting,), rng = meetings_of(job, 0, 0)[0], np.random.default_rng(0)
+    rows, grid = job.recipe.built.rows, job.layout.grid
+    blocks = {block: rows["entity"].start(rng, grid.size(block)) for block in meeting.blocks}
+    start = Parcel(blocks, rows["relation"].start(rng, len(job.head_shares)))
+    steps, sources = [Step(range(2), [meeting])], dict.fromkeys(blocks, 0)
+    alone = train_group(job, 0, steps, sources, None, start, start)
+    for module in (room, threads_module):
+        monkeypatch.setattr(module, "_LARGE_TABLE", 0)
+    shared = train_group(job, 0, steps, sources, lasting_bucket(job, meeting), start, start)
+    assert (alone.relations != start.relations).any()
+    np.testing.assert_array_equal(shared.relations, alone.relations)
+    for block in blocks:
+        np.testing.assert_array_equal(shared.blocks[block], alone.blocks[block])
 
 
 def test_the_warm_up_trains_every_groups_triples_once_on_all_the_nodes(configure):
