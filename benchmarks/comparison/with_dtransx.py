@@ -1,0 +1,33 @@
+"""What dtransx's side needs besides its command, each in a process of its own."""
+
+import time
+from typing import Any
+
+from driver import answer
+
+
+def evaluation(run: str) -> dict[str, Any]:
+    """What ``dtransx evaluate`` does, from the run folder. The first of the two passes compiles."""
+    from dtransx.inference.candidates import Candidates
+    from dtransx.inference.evaluate import Sample, link_prediction
+    from dtransx.inference.opened import Opened
+
+    for _ in range(2):
+        start, opened = time.perf_counter(), Opened(run)
+        test, anything = Sample.stored(opened, "test"), Candidates(opened.graph, None)
+        metrics = link_prediction(opened, test, anything, print)
+    return {"value": time.perf_counter() - start, "mr": metrics["filtered"]["mr"]}
+
+
+def bare_cluster(threads: int) -> None:
+    """One worker process, as a run of one node has."""
+    from distributed import Client, LocalCluster
+
+    loopback = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    shape = {"n_workers": 1, "threads_per_worker": threads, "processes": True}
+    with LocalCluster(host="127.0.0.1", protocol="tcp://", **shape, **loopback) as cluster:
+        Client(cluster).close()
+
+
+if __name__ == "__main__":
+    answer(evaluation, bare_cluster)

@@ -1,0 +1,161 @@
+"""PyKEEN's side, through its own loader, training loops and evaluator."""
+
+import logging
+import time
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from driver import Snapshots, answer
+from pykeen.evaluation import RankBasedEvaluator
+from pykeen.losses import CrossEntropyLoss, NSSALoss
+from pykeen.models import ComplEx, Model, RotatE, TransE
+from pykeen.nn.init import PretrainedInitializer
+from pykeen.training import LCWATrainingLoop, SLCWATrainingLoop
+from pykeen.training.callbacks import TrainingCallback
+from pykeen.triples import TriplesFactory
+
+_WARM_BATCHES = 3
+_EVALUATION_BATCH = {"transe": 2, "complex": 256}  # TransE holds every difference in memory
+_QUIET: dict[str, Any] = {"use_tqdm": False}
+
+
+class _TimeIsUpError(Exception):
+    pass
+
+
+class _Stopwatch(TrainingCallback):
+    """The end of each batch. It stops the training once enough of them have been timed."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self._seconds = seconds
+        self.ends: list[float] = []
+
+    def post_batch(self, **_: Any) -> None:
+        self.ends.append(time.perf_counter())
+        if self.ends[-1] - self.ends[:_WARM_BATCHES][-1] > self._seconds:
+            raise _TimeIsUpError
+
+
+class _Saver(TrainingCallback):
+    def __init__(self, snapshots: Snapshots) -> None:
+        super().__init__()
+        self._snapshots = snapshots
+
+    def post_epoch(self, **_: Any) -> None:
+        entities, relations = (
+            tables[0](indices=None).detach().numpy()
+            for tables in (self.model.entity_representations, self.model.relation_representations)
+        )
+        self._snapshots.save(entities, relations=relations[::2], inverse_relations=relations[1::2])
+
+
+def _read(files: list[str], inverse: bool = False) -> tuple[TriplesFactory, list[torch.Tensor]]:
+    """Ids follow the order of the labels."""
+    train = TriplesFactory.from_path(files[0], create_inverse_triples=inverse)
+    labels = {"entity_to_id": train.entity_to_id, "relation_to_id": train.relation_to_id}
+    others = [TriplesFactory.from_path(file, **labels).mapped_triples for file in files[1:]]
+    return train, [train.mapped_triples, *others]
+
+
+def throughput(
+    files: list[str], dim: int, negatives: int, batch_size: int, seconds: float
+) -> dict[str, float]:
+    """RotatE on the whole graph, for as many batches as take ``seconds``."""
+    train, _ = _read(files[:1])
+    loss = NSSALoss(margin=6, adversarial_temperature=1)
+    model = RotatE(triples_factory=train, embedding_dim=dim // 2, loss=loss, random_seed=0)
+    loop = SLCWATrainingLoop(
+        model=model,
+        triples_factory=train,
+        optimizer=torch.optim.Adagrad(model.parameters(), lr=0.1, fused=True),
+        negative_sampler_kwargs={"num_negs_per_pos": negatives},
+        automatic_memory_optimization=False,
+    )
+    watch = _Stopwatch(seconds)
+    try:
+        loop.train(train, 1000, batch_size, drop_last=True, callbacks=[watch], **_QUIET)
+    except _TimeIsUpError:
+        timed = watch.ends[_WARM_BATCHES - 1 :]
+    batch_seconds = (timed[-1] - timed[0]) / (len(timed) - 1)
+    return {"epoch_seconds": batch_seconds * train.num_triples / batch_size}
+
+
+def whole(
+    files: list[str], folder: str, dim: int, epochs: int, batch_size: int, lr: float, scale: float
+) -> dict[str, Any]:
+    """ComplEx with inverse relations, against all entities. It is evaluated on the last file."""
+    train, splits = _read(files, inverse=True)
+    initial = {"std": scale}
+    model = ComplEx(
+        triples_factory=train,
+        embedding_dim=dim // 2,
+        loss=CrossEntropyLoss(),
+        regularizer=None,
+        entity_initializer=lambda table: torch.nn.init.normal_(table, **initial),
+        relation_initializer=lambda table: torch.nn.init.normal_(table, **initial),
+        random_seed=0,
+    )
+    loop = LCWATrainingLoop(
+        model=model,
+        triples_factory=train,
+        optimizer=torch.optim.Adagrad(model.parameters(), lr=lr, fused=True),
+        automatic_memory_optimization=False,
+    )
+    snapshots = Snapshots(folder, list(train.entity_to_id), list(train.relation_to_id))
+    start = time.perf_counter()
+    loop.train(train, epochs, batch_size, callbacks=[_Saver(snapshots)], **_QUIET)
+    seconds, evaluator = time.perf_counter() - start, RankBasedEvaluator()
+    mrr = _evaluate(evaluator, model, splits[-1], splits, "complex").get_metric("mrr")
+    return {"mrr": mrr, "training": seconds} | snapshots.times()
+
+
+def _evaluate(
+    evaluator: RankBasedEvaluator,
+    model: Model,
+    triples: torch.Tensor,
+    known: list[torch.Tensor],
+    name: str,
+) -> Any:
+    size = _EVALUATION_BATCH[name]
+    return evaluator.evaluate(model, triples, size, additional_filter_triples=known, **_QUIET)
+
+
+def ranks(files: list[str], name: str, vectors: str, step: int) -> list[Any]:
+    """By triple (each ``step``-th of the last file), side (tail, head) and kind (raw, filtered)."""
+    tables = {key: torch.from_numpy(table) for key, table in np.load(vectors).items()}
+    is_inverse = "inverse_relations" in tables
+    train, splits = _read(files, is_inverse)
+    if is_inverse:  # PyKEEN keeps each relation's inverse in the row after it
+        twins = [tables["relations"], tables.pop("inverse_relations")]
+        tables["relations"] = torch.stack(twins, dim=1).flatten(0, 1)
+    dim = tables["entities"].shape[1]
+    if name == "complex":
+        tables = {key: torch.stack(table.chunk(2, dim=1), dim=2) for key, table in tables.items()}
+        kind, options = ComplEx, {"embedding_dim": dim // 2, "regularizer": None}
+    else:
+        kind, options = TransE, {"embedding_dim": dim, "entity_constrainer": None}
+    model = kind(
+        triples_factory=train,
+        entity_initializer=PretrainedInitializer(tables["entities"]),
+        relation_initializer=PretrainedInitializer(tables["relations"]),
+        random_seed=0,
+        **options,
+    )
+    found = []
+    for filtered in (False, True):
+        evaluator = RankBasedEvaluator(filtered=filtered, clear_on_finalize=False)
+        _evaluate(evaluator, model, splits[-1][::step], splits, name)
+        found.append([np.concatenate(evaluator.ranks[s, "realistic"]) for s in ("tail", "head")])
+    return np.transpose(found).tolist()
+
+
+def versions() -> str:
+    return f"PyKEEN {version('pykeen')} on torch {version('torch')}"
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    answer(throughput, whole, ranks, versions)
