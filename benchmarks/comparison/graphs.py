@@ -35,7 +35,7 @@ def numbers(labels: list[str]) -> dict[str, int]:
 
 @cache
 def public_graph(name: str, runs: Path) -> Graph:
-    """Triples with a label that training lacks are left out, since each peer treats them its way."""
+    """Triples with a label that training lacks are left out: the peers differ on them."""
     rows = {split: _rows(path) for split, path in locate(name).items()}
     entities = sorted({label for row in rows["train"] for label in row[::2]})
     relations = sorted({row[1] for row in rows["train"]})
