@@ -130,4 +130,5 @@ def test_a_plain_run_loads_neither_bokeh_nor_dask_dataframes_in_any_process(tmp_
     loaded = Counter(line.rpartition("| ")[2].strip() for line in done.stderr.splitlines())
     assert loaded["distributed"] == 2  # the client, and its worker
     assert loaded["zarr.core"] == loaded["rich.console"] == 1
+    assert loaded["numba.np.arraymath"] == 1  # Numba loads it with a process's first kernel
     assert loaded["bokeh"] == loaded["dask.dataframe"] == 0
