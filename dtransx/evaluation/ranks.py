@@ -25,7 +25,7 @@ _FEWEST_PER_THREAD = 64  # queries
 
 
 @portable
-def _outside(values: np.ndarray, floor: Real, ceiling: Real) -> tuple[int, int]:
+def _outside(values: np.ndarray, floor: Real, ceiling: Real) -> tuple[np.int32, np.int32]:
     """How many finite values are above the bounds, and how many below."""
     above, below = np.int32(0), np.int32(0)
     for e in range(len(values)):

@@ -1,15 +1,28 @@
-"""One BLAS thread for each of ours: more would compete for the cores, and change the bits."""
+"""Matrix products, with one BLAS thread for each of ours: more would compete, and change bits."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 
-import numpy  # noqa: F401 (loads the library that the controller looks for)
+import numpy as np
+from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
 _lock, _limit, _users = Lock(), ExitStack(), 0
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg.cython_blas  # noqa: F401 (Numba's BLAS: only a loaded library is limited)
+
+    return ThreadpoolController()
+
+
+@register_jitable(_nrt=True)
+def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """For a ``routine``, since ``np.dot`` compiles only where references are counted."""
+    np.dot(a, b, out)
 
 
 @contextmanager

@@ -5,6 +5,9 @@ has two writers.
 """
 
 from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +15,15 @@ import numpy as np
 from dtransx.lanes.arithmetic import F, add_scaled, clear
 from dtransx.lanes.cache import routine
 from dtransx.lanes.form import ONE, Real
-from dtransx.lanes.memory import prefetch_row
+from dtransx.lanes.memory import aligned, prefetch_row
 from dtransx.routines.batch_parts import batch_parts
+from dtransx.routines.blas import multiply
+from dtransx.routines.lockstep import announce, in_lockstep, may_take, steps_taken
 from dtransx.routines.parts import Numbers, Rates, Rows
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.rows import rows_of
 from dtransx.routines.team import Team
-from dtransx.sampling.corruption import ANSWER, GIVEN, RELATION, SIDE
+from dtransx.sampling.corruption import ANSWER, FIRST_NEGATIVE, GIVEN, RELATION, SIDE
 
 # Bound for each set of pieces.
 COPY_OTHER: Any = None
@@ -28,10 +33,19 @@ CARRY_BACK: Any = None
 DIRECTION: Any = None
 UPDATE_ENTITY: Any = None
 UPDATE_RELATION: Any = None
+ASK_ALL: Any = None
+JUDGE_ALL: Any = None
+CARRY_ALL_BACK: Any = None
+DIFFERENTIATE: Any = None
+APPLY: Any = None
 DIM = ENTITY_SPAN = NEGATIVES = 0
 DISTANCE = False
 
 _AHEAD = 2
+_RUN = 256  # queries
+_NUMBERS_PER_CALL = 1 << 18  # of samples and negatives
+
+Batch = tuple[np.ndarray, np.ndarray, float]
 
 
 class Slice(NamedTuple):
@@ -40,12 +54,14 @@ class Slice(NamedTuple):
     queries: np.ndarray
     d_queries: np.ndarray
     others: np.ndarray  # the negatives' vectors
+    d_others: np.ndarray  # from one run of queries
     products: np.ndarray  # of queries by negatives; then the gradient by each product
     slopes: np.ndarray  # by query: the gradient by the true answer's score
     positives: np.ndarray
     query_pulls: np.ndarray  # a distance also depends on each vector's own length
     other_pulls: np.ndarray
     marks: np.ndarray  # by negative: squared length, score, weight
+    loss: np.ndarray  # its sum so far
 
 
 class Gradients(NamedTuple):
@@ -55,13 +71,29 @@ class Gradients(NamedTuple):
     negatives: np.ndarray  # by thread
 
 
-def _ask(
-    entities: np.ndarray, relations: np.ndarray, samples: np.ndarray, others: np.ndarray, own: Slice
-) -> None:
-    for n in range(NEGATIVES):
-        if n + _AHEAD < NEGATIVES:
-            prefetch_row(entities, others[n + _AHEAD], DIM)
-        own.marks[0, n] = COPY_OTHER(entities[others[n]], own.others[n])
+class Batches(NamedTuple):
+    """Batch ``b`` has ``samples[starts[b]:starts[b + 1]]``."""
+
+    samples: np.ndarray
+    starts: np.ndarray
+    others: np.ndarray
+    rates: np.ndarray  # of the entities and of the relations
+
+    @classmethod
+    def of(cls, batches: list[Batch], rates: Rates) -> "Batches":
+        samples, others, done = zip(*batches, strict=True)
+        factors = rates.first + (rates.last - rates.first) * np.array(done, F)
+        both = np.outer(factors, [rates.entity, rates.relation]).astype(F)
+        starts = np.cumsum([0, *map(len, samples)])
+        return cls(np.concatenate(samples), starts, np.array(others), both)
+
+
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Without gaps, as BLAS takes them, and from the start of a cache line."""
+    return aligned((prod(shape),))[: prod(shape)].reshape(shape)
+
+
+def _ask_all(entities: np.ndarray, relations: np.ndarray, samples: np.ndarray, own: Slice) -> None:
     for b in range(len(samples)):
         if b + _AHEAD < len(samples):
             prefetch_row(entities, samples[b + _AHEAD, GIVEN], DIM)
@@ -69,9 +101,8 @@ def _ask(
         own.positives[b] = ASK(entities, relations, samples[b], own.queries[b])
 
 
-def _judge(samples: np.ndarray, others: np.ndarray, numbers: Numbers, own: Slice) -> float:
+def _judge_all(samples: np.ndarray, others: np.ndarray, numbers: Numbers, own: Slice) -> float:
     marks, total = (own.marks[0], own.marks[1], own.marks[2]), 0.0
-    clear(own.other_pulls, NEGATIVES)
     for b in range(len(samples)):
         row, answer = own.products[b], samples[b, ANSWER]
         value, own.slopes[b], own.query_pulls[b] = JUDGE(
@@ -83,7 +114,7 @@ def _judge(samples: np.ndarray, others: np.ndarray, numbers: Numbers, own: Slice
     return total
 
 
-def _carry_back(
+def _carry_all_back(
     entities: np.ndarray,
     relations: np.ndarray,
     samples: np.ndarray,
@@ -91,7 +122,6 @@ def _carry_back(
     own: Slice,
     out: Gradients,
     first: int,
-    thread: int,
 ) -> float:
     total = 0.0
     for b in range(len(samples)):
@@ -100,9 +130,6 @@ def _carry_back(
         gradients = out.given[at], out.answers[at], out.relations[at]
         for penalty in CARRY_BACK(entities, relations, samples[b], judged, gradients, numbers):
             total += penalty
-    if DISTANCE:
-        for n in range(NEGATIVES):
-            add_scaled(out.negatives[thread, n], -own.other_pulls[n], own.others[n], DIM)
     return total
 
 
@@ -144,28 +171,91 @@ def _apply(
             UPDATE_RELATION(relation, found.relations[b], rate, numbers.optimizer)
 
 
+def _differentiate(
+    entities: np.ndarray,
+    relations: np.ndarray,
+    batch: np.ndarray,
+    others: np.ndarray,
+    numbers: Numbers,
+    own: Slice,
+    found: Gradients,
+    thread: int,
+) -> float:
+    """A thread's slice of a batch, in runs that stay in the cache from first step to last."""
+    threads, total = len(found.negatives), 0.0
+    start, stop = len(batch) * thread // threads, len(batch) * (thread + 1) // threads
+    d_others, runs = found.negatives[thread], max(-((start - stop) // len(own.queries)), 1)
+    for n in range(NEGATIVES):
+        if n + _AHEAD < NEGATIVES:
+            prefetch_row(entities, others[n + _AHEAD], DIM)
+        own.marks[0, n] = COPY_OTHER(entities[others[n]], own.others[n])
+    clear(own.other_pulls, NEGATIVES)
+    for run in range(runs):
+        first = start + (stop - start) * run // runs
+        samples = batch[first : start + (stop - start) * (run + 1) // runs]
+        queries, products = own.queries[: len(samples)], own.products[: len(samples)]
+        ASK_ALL(entities, relations, samples, own)
+        multiply(queries, own.others.T, products)
+        total += JUDGE_ALL(samples, others, numbers, own)
+        multiply(products, own.others, own.d_queries[: len(samples)])
+        multiply(products.T, queries, own.d_others if run else d_others)
+        for n in range(NEGATIVES if run else 0):
+            add_scaled(d_others[n], ONE, own.d_others[n], DIM)
+        total += CARRY_ALL_BACK(entities, relations, samples, numbers, own, found, first)
+    if DISTANCE:
+        for n in range(NEGATIVES):
+            add_scaled(d_others[n], -own.other_pulls[n], own.others[n], DIM)
+    return total
+
+
+def _advance(
+    entities: Rows,
+    relations: Rows,
+    batches: Batches,
+    numbers: Numbers,
+    own: Slice,
+    found: Gradients,
+    thread: int,
+    progress: np.ndarray,
+) -> bool:
+    """Each batch takes two steps: to find its gradients, and to apply them."""
+    for step in range(steps_taken(progress, thread), 2 * len(batches.others)):
+        if not may_take(progress, step):
+            return False
+        at = step // 2
+        batch = batches.samples[batches.starts[at] : batches.starts[at + 1]]
+        others, rates = batches.others[at], batches.rates[at]
+        if step % 2:
+            APPLY(entities, relations, batch, others, rates[0], rates[1], numbers, found, thread)
+        else:
+            own.loss[0] += DIFFERENTIATE(
+                entities.values, relations.values, batch, others, numbers, own, found, thread
+            )
+        announce(progress, thread, step + 1)
+    return True
+
+
 class SharedRoutine:
     def __init__(self, pieces: Pieces) -> None:
         entity, relation = rows_of(pieces.model, pieces.inverse, pieces.optimizer)
         self._dim, self._width, self._negatives = entity.width, relation.width, pieces.negatives
         names = batch_parts(pieces) | {"ENTITY_SPAN": entity.span}
-        self._ask, self._judge, self._carry_back, self._apply = (
-            routine(function, pieces.key, **names)
-            for function in (_ask, _judge, _carry_back, _apply)
-        )
+        for function in (_ask_all, _judge_all, _carry_all_back, _apply, _differentiate):
+            names[function.__name__[1:].upper()] = routine(function, pieces.key, **names)
+        self._advance = routine(_advance, pieces.key, **names)
 
     def _room(self, batch: int, threads: int) -> tuple[list[Slice], Gradients]:
-        b, n, dim = -(-batch // threads), self._negatives, self._dim
-        own = ((b, dim), (b, dim), (n, dim), (b, n), (b,), (b,), (b,), (n,), (3, n))
+        b, n, dim = min(-(-batch // threads), _RUN), self._negatives, self._dim
+        own = ((b, dim), (b, dim), (n, dim), (n, dim), (b, n), (b,), (b,), (b,), (n,), (3, n))
         common = ((batch, dim), (batch, dim), (batch, self._width), (threads, n, dim))
-        slices = [Slice(*(np.zeros(shape, F) for shape in own)) for _ in range(threads)]
-        return slices, Gradients(*(np.zeros(shape, F) for shape in common))
+        slices = [Slice(*map(_zeros, own), np.zeros(1)) for _ in range(threads)]
+        return slices, Gradients(*map(_zeros, common))
 
     def __call__(
         self,
         entities: Rows,
         relations: Rows,
-        batches: Iterable[tuple[np.ndarray, np.ndarray, float]],
+        batches: Iterable[Batch],
         largest: int,
         rates: Rates,
         numbers: Numbers,
@@ -173,26 +263,13 @@ class SharedRoutine:
     ) -> float:
         """Train on (samples, negatives, share of the call done) and return the summed loss."""
         slices, found = self._room(largest, team.size)
-        tables = entities.values, relations.values
+        count = max(_NUMBERS_PER_CALL // (FIRST_NEGATIVE * largest + self._negatives), 1)
 
-        def differentiate(thread: int, batch: np.ndarray, others: np.ndarray) -> float:
-            first, stop = (len(batch) * at // team.size for at in (thread, thread + 1))
-            samples, own = batch[first:stop], slices[thread]
-            queries, products = own.queries[: len(samples)], own.products[: len(samples)]
-            self._ask(*tables, samples, others, own)
-            with np.errstate(all="ignore"):  # divergence shows in the loss
-                np.matmul(queries, own.others.T, out=products)
-                loss = self._judge(samples, others, numbers, own)
-                np.matmul(products, own.others, out=own.d_queries[: len(samples)])
-                np.matmul(products.T, queries, out=found.negatives[thread])
-            return loss + self._carry_back(*tables, samples, numbers, own, found, first, thread)
+        def advance(some: Batches, thread: int, progress: np.ndarray) -> bool:
+            own = slices[thread]
+            return self._advance(entities, relations, some, numbers, own, found, thread, progress)
 
-        def apply(thread: int, batch: np.ndarray, others: np.ndarray, factor: Real) -> None:
-            now = rates.entity * factor, rates.relation * factor
-            self._apply(entities, relations, batch, others, *now, numbers, found, thread)
-
-        total = 0.0
-        for batch, others, done in batches:
-            total += sum(team.each(differentiate, batch, others))
-            team.each(apply, batch, others, rates.between(done, 1).first)
-        return total
+        batches = iter(batches)
+        while some := list(islice(batches, count)):
+            in_lockstep(team, partial(advance, Batches.of(some, rates)))
+        return float(sum(own.loss[0] for own in slices))
