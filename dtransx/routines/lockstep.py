@@ -2,8 +2,10 @@
 
 Waking a thread through Python costs about as much as a small batch does. So a thread that is ahead
 spins for a moment, and only then returns to Python to sleep, and to see if another has failed.
+While it spins it offers its core, which the thread that it waits for may need.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from threading import Event
@@ -18,7 +20,11 @@ from dtransx.lanes.form import portable
 from dtransx.routines.team import Team
 
 _APART = 16  # counts, so that no two threads write to one cache line or pair of lines
-_SPINS = 1 << 17  # some tens of microseconds
+_SPINS, _OFFERS = 1 << 11, 64  # an offer comes every few microseconds
+
+_offer_core = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
 
 
 def _count_of(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -52,10 +58,12 @@ def announce(_context: Any, progress: Any, _thread: Any, _steps: Any) -> Any:
 def may_take(progress: np.ndarray, step: int) -> bool:
     """Whether all threads have taken the steps before this one, or do so within a moment."""
     thread = 0
-    for _ in range(_SPINS):
-        thread += steps_taken(progress, thread) >= step
-        if thread == len(progress):
-            return True
+    for _ in range(_OFFERS):
+        for _ in range(_SPINS):
+            thread += steps_taken(progress, thread) >= step
+            if thread == len(progress):
+                return True
+        _offer_core()
     return False
 
 
