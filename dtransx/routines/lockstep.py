@@ -79,4 +79,7 @@ def in_lockstep(team: Team, advance: Callable[[int, np.ndarray], bool]) -> None:
             failed.set()
             raise
 
-    team.each(work)
+    try:
+        team.each(work)
+    finally:
+        failed.set()  # or those that started would wait for one that the system refused

@@ -41,3 +41,36 @@ def test_threads_that_share_a_core_do_not_spend_it_on_waiting():
     finally:
         os.sched_setaffinity(0, cores)
     assert sum(spent.values()) < 16 * STEPS * 100e-6
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_an_error_in_one_thread_ends_the_others(failing):
+    def fail_or_advance(thread, progress):
+        if thread == failing:
+            raise MemoryError
+        return advance(thread, progress)
+
+    with pytest.raises(MemoryError), Team(3) as team:
+        in_lockstep(team, fail_or_advance)
+
+
+def test_a_thread_that_cannot_start_ends_those_that_did(monkeypatch):
+    start, started, given_up = threading.Thread.start, [], threading.Event()
+
+    def start_only_one(thread):
+        if started and thread.name.startswith("dtransx"):
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    def patient(thread, progress):
+        if time.monotonic() > deadline:
+            given_up.set()
+        return given_up.is_set() or advance(thread, progress)
+
+    advance(0, np.full((1, 1), STEPS, np.int64))  # compiles
+    deadline = time.monotonic() + 10
+    monkeypatch.setattr(threading.Thread, "start", start_only_one)
+    with pytest.raises(RuntimeError, match="can't start"), Team(3) as team:
+        in_lockstep(team, patient)
+    assert not given_up.is_set()
