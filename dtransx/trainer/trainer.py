@@ -47,7 +47,7 @@ class Trainer:
         self._scratch = job.weights.shares.folder / "resting"
         self._warm: set[tuple[str, str]] = set()
         self._round: _Round | None = None
-        self._buckets: dict[tuple[bool, int], Handle] = {}  # by whether pooled, and by group
+        self._buckets: dict[int, Handle] = {}  # by group
         self.tasks = 0  # in the last call of train
 
     def _compute(self, wanted: list[Handle], kept: list[Handle]) -> list[Any]:
@@ -107,15 +107,17 @@ class Trainer:
         return steps * step, longest
 
     def _lasting(self, graph: Graph, job: Job, step: Step, worker: str) -> Handle | None:
-        """A lone node's one bucket stays on its worker, unless memory is short."""
+        """A lone node's one bucket stays on its worker, unless memory is short.
+
+        The warm-up's does not: the plan has no room for it beside the groups' own.
+        """
         meeting = step.meetings[0]
-        if job.store or meeting.steps > 1:
+        if job.store or meeting.steps > 1 or job.weights.shares.pooled:
             return None
-        key = job.weights.shares.pooled, meeting.group
-        if key not in self._buckets:
+        if meeting.group not in self._buckets:
             make = partial(lasting_bucket, job, meeting)
-            self._buckets[key] = graph(f"bucket-group{meeting.group}", worker, make)
-        return self._buckets[key]
+            self._buckets[meeting.group] = graph(f"bucket-group{meeting.group}", worker, make)
+        return self._buckets[meeting.group]
 
     def _advance(
         self, graph: Graph, current: _Round, start: Fraction, stop: Fraction

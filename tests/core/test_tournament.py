@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dtransx.cluster.calls import Graph
 from dtransx.cluster.capacity import Capacity
 from dtransx.cluster.crew import Crew, Worker
 from dtransx.configurator import shares as shares_module
@@ -29,6 +30,7 @@ from dtransx.trainer.job import Job
 from dtransx.trainer.node import Step, lasting_bucket, train_group
 from dtransx.trainer.threads import Seat
 from dtransx.trainer.tournament import meetings_of
+from dtransx.trainer.trainer import Trainer
 from tests import naive
 from tests.support import DIM, tiny_config, write_triples
 
@@ -258,6 +260,16 @@ def test_threads_that_share_the_copying_and_the_merge_give_the_same_bits(configu
     np.testing.assert_array_equal(shared.relations, alone.relations)
     for block in blocks:
         np.testing.assert_array_equal(shared.blocks[block], alone.blocks[block])
+
+
+def test_a_lone_gpu_does_not_keep_the_warm_ups_bucket_beside_its_own(configure, client):
+    job = configure(groups=[{"nodes": 1}, {"nodes": 1}], merge={"warmup_epochs": 1})[0]
+    job = replace(job, layout=replace(job.layout, devices=("cuda", "cpu")))
+    trainer, graph = Trainer(Crew(client), job, 1), Graph()
+    for epoch, now in enumerate((job.pooled(), job, job)):
+        (meetings,) = meetings_of(now, 0, epoch)
+        kept = trainer._lasting(graph, now, Step(range(epoch, epoch + 1), meetings), "a")
+    assert kept and list(trainer._buckets.values()) == [kept]
 
 
 def test_the_warm_up_trains_every_groups_triples_once_on_all_the_nodes(configure):
