@@ -1,4 +1,4 @@
-"""A finished model on new triples: link prediction, and triple classification. Needs no Dask."""
+"""A finished model on new triples: link prediction, and triple classification. Needs no cluster."""
 
 from collections.abc import Callable, Iterable
 from itertools import chain

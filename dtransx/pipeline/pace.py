@@ -5,7 +5,7 @@ from fractions import Fraction
 
 _WINDOW_SECONDS, _WINDOW_TASKS = 2.0, 400  # of a window of whole rounds
 _OVERHEAD_SHARE = 0.02  # a window that takes long to begin, as with a large table, lasts longer
-_STRETCH = Fraction(3, 2)  # each window builds its buckets anew, so none is left to be a short one
+_STRETCH = Fraction(3, 2)  # each window costs time to begin, so none is left to be a short one
 # A round that takes longer is cut between its steps. A new window reads resting hands again.
 _LONG_SECONDS, _LONG_RESTING_SECONDS = 5.0, 60.0
 _SHORT_EPOCH = 1_000_000  # triples
