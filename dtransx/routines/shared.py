@@ -248,7 +248,7 @@ class SharedRoutine:
         b, n, dim = min(-(-batch // threads), _RUN), self._negatives, self._dim
         own = ((b, dim), (b, dim), (n, dim), (n, dim), (b, n), (b,), (b,), (b,), (n,), (3, n))
         common = ((batch, dim), (batch, dim), (batch, self._width), (threads, n, dim))
-        slices = [Slice(*map(_zeros, own), np.zeros(1)) for _ in range(threads)]
+        slices = [Slice._make([*map(_zeros, own), np.zeros(1)]) for _ in range(threads)]
         return slices, Gradients(*map(_zeros, common))
 
     def __call__(
