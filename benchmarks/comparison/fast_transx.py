@@ -14,7 +14,7 @@ from comparison.scores import Tables, mrr
 
 BINARIES = {"transe": "transE", "transh": "transH", "transr": "transR", "test": "test_transE"}
 _PAPER = {"size": work.PAPER_DIM, "alpha": work.PAPER_RATE, "margin": work.PAPER_MARGIN}
-_QUICK, _QUICK_EPOCHS = {"size": 100, "alpha": 0.002, "margin": 4}, 100
+_QUICK, _QUICK_EPOCHS = _PAPER, 750
 _FILES = {"entities": "entity2vec", "relations": "relation2vec", "normals": "A", "matrices": "A"}
 
 

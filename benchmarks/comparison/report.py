@@ -28,11 +28,9 @@ def _summary(repeats: list[Found]) -> dict[str, Any]:
     return summary | {"repeats": len(values)}
 
 
-def _rival(part: str, sides: dict[str, Any]) -> str | None:
-    """The other side; or, of several, the quickest that reached the goal."""
+def _rival(sides: dict[str, Any]) -> str | None:
+    """The other side, or the quickest of several."""
     others = [side for side in sides if side != OURS]
-    if part == "quality":
-        others = [side for side in others if sides[side]["mrr"] >= GOAL - _NEAR_ENOUGH]
     return min(others, key=lambda side: sides[side]["median"], default=None)
 
 
@@ -40,12 +38,15 @@ def _comparisons(record: Record) -> Iterator[dict[str, Any]]:
     for name, part in PARTS.items():
         for (graph, threads), found in record.of(name).items() if part.target else ():
             sides = {side: _summary(repeats) for side, repeats in found.items()}
-            rival, ratio = _rival(name, sides), None
+            rival, ratio = _rival(sides), None
             if rival and OURS in sides and (name != "quality" or sides[OURS]["mrr"] >= GOAL):
                 ratio = sides[OURS]["median"] / sides[rival]["median"]
                 ratio = ratio if part.unit == RATE else 1 / ratio
             case = {"part": name, "graph": graph, "threads": threads, "unit": part.unit}
-            yield case | {"sides": sides, "against": rival, "ratio": ratio, "target": part.target}
+            # A peer that ends short of the goal would need longer, so its time is a lower bound.
+            is_bound = name == "quality" and rival and sides[rival]["mrr"] < GOAL - _NEAR_ENOUGH
+            result = {"ratio": ratio, "is_lower_bound": bool(is_bound), "target": part.target}
+            yield case | {"sides": sides, "against": rival} | result
 
 
 def _figure(side: dict[str, Any] | None, unit: str) -> str:
@@ -72,13 +73,14 @@ def _table(head: str, rows: Iterable[Iterable[object]]) -> str:
 def _ratio_row(each: dict[str, Any]) -> list[object]:
     pair, ratio = [each["sides"].get(side) for side in (OURS, each["against"])], each["ratio"]
     missed = " (missed)" * (ratio is not None and ratio < each["target"])
+    over = "over " * each["is_lower_bound"]
     return [
         PARTS[each["part"]].title,
         _NAMES.get(each["graph"], each["graph"]),
         each["threads"],
         each["against"] or _NO_FIGURE,
         *(_figure(side, each["unit"]) for side in pair),
-        _NO_FIGURE if ratio is None else f"{ratio:.{2 if ratio < 2 else 1}f}",
+        _NO_FIGURE if ratio is None else f"{over}{ratio:.{2 if ratio < 2 else 1}f}",
         f"{each['target']:g}{missed}",
         " / ".join(map(_quality, pair)),
     ]

@@ -20,12 +20,15 @@ def evaluation(run: str) -> dict[str, Any]:
 
 
 def bare_cluster(threads: int) -> None:
-    """One worker process, as a run of one node has."""
+    """One worker process, as a run of one node has, with Dask's defaults but on loopback."""
     from distributed import Client, LocalCluster
 
     loopback = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
-    shape = {"n_workers": 1, "threads_per_worker": threads, "processes": True}
+    shape = {"n_workers": 0, "threads_per_worker": threads, "processes": True}
     with LocalCluster(host="127.0.0.1", protocol="tcp://", **shape, **loopback) as cluster:
+        cluster.new_spec["options"]["dashboard"] = False  # naming its address turned it on
+        cluster.scale(1)
+        cluster.sync(lambda: cluster)
         Client(cluster).close()
 
 
