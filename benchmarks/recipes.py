@@ -11,6 +11,7 @@ from typing import Any
 from common import arguments, hardware, header, layout, row, train
 
 SHIPPED = (
+    "quick-fb15k237",
     "best-fb15k237",
     "best-wn18rr",
     "best-wn18",

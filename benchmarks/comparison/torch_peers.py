@@ -21,7 +21,15 @@ _COMPLEX = {
 }
 _ROTATE = {"dim": work.DIM, "negatives": work.OWN_NEGATIVES, "batch_size": 1024, "seconds": 3}
 _QUICK: dict[str, dict[str, Any]] = {
-    work.BIGGRAPH: {"dimension": 100, "num_epochs": 4},
+    work.BIGGRAPH: {
+        "dimension": 200,
+        "num_uniform_negs": 500,
+        "num_batch_negs": 0,
+        "lr": 0.1,
+        "relation_lr": 0.4,
+        "max_norm": 1.5,  # its only regularizer
+        "num_epochs": 6,
+    },
     work.PYKEEN: {"dim": 100, "epochs": 3, "batch_size": 256, "lr": 0.3, "scale": 0.1},
 }
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import yaml
+from common import PIPELINES
+
 OURS, FAST_TRANSX, BIGGRAPH, PYKEEN = "dtransx", "Fast-TransX", "PyTorch-BigGraph", "PyKEEN"
 
 PAPER_DIM, PAPER_RATE, PAPER_MARGIN = 100, 0.001, 1.0
@@ -12,8 +15,8 @@ RANKED = "transe", "complex"  # the models whose ranks PyKEEN checks
 LARGE, LARGE_EPOCHS = (10_000_000, 1_000_000, 600), 10
 
 GOAL = 0.30
-QUICK: dict[str, Any] = {}
-QUICK_EPOCHS, CURVE_EPOCHS = 3, (1, 2, 3, 6)
+QUICK = yaml.safe_load((PIPELINES / "quick-fb15k237.yaml").read_text())
+QUICK_EPOCHS, CURVE_EPOCHS = QUICK["training"]["epochs"], (1, 2, 3, 6, 12)
 
 
 def recipe(model: str) -> dict[str, Any]:
