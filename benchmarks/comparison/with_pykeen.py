@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from driver import Snapshots, answer
+from pykeen.constants import TARGET_TO_INDEX
 from pykeen.evaluation import RankBasedEvaluator
 from pykeen.losses import CrossEntropyLoss, NSSALoss
 from pykeen.models import ComplEx, Model, RotatE, TransE
@@ -50,6 +51,16 @@ class _Saver(TrainingCallback):
             for tables in (self.model.entity_representations, self.model.relation_representations)
         )
         self._snapshots.save(entities, relations=relations[::2], inverse_relations=relations[1::2])
+
+
+class _Unfiltered(RankBasedEvaluator):
+    """PyKEEN 1.11 picks out the true answers' scores only when it filters, and fails without."""
+
+    def process_scores_(
+        self, hrt_batch: torch.Tensor, target: str, scores: torch.Tensor, **_: Any
+    ) -> None:
+        true = scores.gather(1, hrt_batch[:, [TARGET_TO_INDEX[target]]])
+        super().process_scores_(hrt_batch, target, scores, true)
 
 
 def _read(files: list[str], inverse: bool = False) -> tuple[TriplesFactory, list[torch.Tensor]]:
@@ -145,8 +156,8 @@ def ranks(files: list[str], name: str, vectors: str, step: int) -> list[Any]:
         **options,
     )
     found = []
-    for filtered in (False, True):
-        evaluator = RankBasedEvaluator(filtered=filtered, clear_on_finalize=False)
+    for judge, filtered in ((_Unfiltered, False), (RankBasedEvaluator, True)):
+        evaluator = judge(filtered=filtered, clear_on_finalize=False)
         _evaluate(evaluator, model, splits[-1][::step], splits, name)
         found.append([np.concatenate(evaluator.ranks[s, "realistic"]) for s in ("tail", "head")])
     return np.transpose(found).tolist()
