@@ -44,6 +44,7 @@ _QUERY, _D_QUERY, _GIVEN, _D_GIVEN, _D_POINT = range(_VECTORS)
 _SCORES, _WEIGHTS, _SLOPES = range(_MARKS)
 
 _NUMBERS_AHEAD = 4800  # that are being fetched: under half of the L1 cache
+_SAMPLES_AHEAD = 6  # more would evict each other from its few ways
 
 
 class Scratch(NamedTuple):
@@ -104,9 +105,12 @@ def _train_sample(
     lane_sync()
     for k in range(NEGATIVES + 1):
         FETCH_VECTOR(table, upcoming[ANSWER + k])
-        row, score, weight = sample[ANSWER + k], ZERO, ZERO
-        if k == 0 or row > FAILED:
-            score, weight = SCORE(query, PROJECT(table[row], relation, scratch.points[k]), DIM), ONE
+        # A failed draw scores row 0 for nothing: a branch here would push vectors out of registers.
+        row = sample[ANSWER + k]
+        point = PROJECT(table[np.uint32(max(row, 0))], relation, scratch.points[k])
+        score, weight = SCORE(query, point, DIM), ONE
+        if k > 0 and row == FAILED:
+            score = weight = ZERO
         scores[k], weights[k] = score, weight  # the same in every lane
     lane_sync()
     WEIGH(scores[1:], weights[1:], numbers.sharpness)
@@ -210,7 +214,7 @@ def per_sample_routine(pieces: Pieces) -> Callable[..., float]:
         "DIM": entity.width,
         "RELATION_WIDTH": relation.width,
         "CANDIDATES": pieces.negatives + 1,
-        "AHEAD": min(max(room // (entity.span * (pieces.negatives + 2)), 1), 16),
+        "AHEAD": min(max(room // (entity.span * (pieces.negatives + 2)), 1), _SAMPLES_AHEAD),
     }
 
     def move(row: Row, update: Any) -> Any:
