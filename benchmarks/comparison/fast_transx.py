@@ -15,6 +15,8 @@ from comparison.scores import Tables, mrr
 BINARIES = {"transe": "transE", "transh": "transH", "transr": "transR", "test": "test_transE"}
 _PAPER = {"size": work.PAPER_DIM, "alpha": work.PAPER_RATE, "margin": work.PAPER_MARGIN}
 _QUICK, _QUICK_EPOCHS = _PAPER, 750
+# To an epoch: the fastest of 1, 10 and 100. Its TransH and TransR apply updates only after a batch.
+_BATCHES = {"transe": 1, "transh": 10, "transr": 10}
 _FILES = {"entities": "entity2vec", "relations": "relation2vec", "normals": "A", "matrices": "A"}
 
 
@@ -57,10 +59,9 @@ def _read(folder: Path, model: str, dim: int) -> dict[str, np.ndarray]:
 
 
 def _train(case: Case, model: str, options: Mapping[str, object]) -> tuple[Ran, Path]:
-    """One batch to an epoch is its fastest setting: each batch starts threads and copies tables."""
     folder = case.empty_folder("fast-transx-out")
-    files = {"input": _ids(case), "output": f"{folder}/", "out-binary": 1, "nbatches": 1}
-    return _call(case, model, {**files, **options}), folder
+    files = {"input": _ids(case), "output": f"{folder}/", "out-binary": 1}
+    return _call(case, model, {**files, "nbatches": _BATCHES[model], **options}), folder
 
 
 def _start_of_transr(case: Case) -> dict[str, object]:

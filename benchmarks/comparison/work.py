@@ -10,7 +10,7 @@ OURS, FAST_TRANSX, BIGGRAPH, PYKEEN = "dtransx", "Fast-TransX", "PyTorch-BigGrap
 PAPER_DIM, PAPER_RATE, PAPER_MARGIN = 100, 0.001, 1.0
 DIM, SHARED_NEGATIVES, OWN_NEGATIVES = 200, 100, 64
 # An epoch under a margin gets cheaper as fewer samples violate it, so both sides train as many.
-EPOCHS = {"transe": 200, "transh": 100, "transr": 10, "complex": 5, "rotate": 2}
+EPOCHS = {"transe": 200, "transh": 100, "transr": 3, "complex": 5, "rotate": 2}
 RANKED = "transe", "complex"  # the models whose ranks PyKEEN checks
 LARGE, LARGE_EPOCHS = (10_000_000, 1_000_000, 600), 10
 
