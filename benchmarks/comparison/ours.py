@@ -72,7 +72,7 @@ def evaluation(case: Case) -> Found:
 def _whole(case: Case, epochs: int) -> Found:
     seconds, metrics, _ = _run(case, "quick", work.QUICK | {"data": _data(case)}, epochs)
     quality, training = metrics["test"]["filtered"]["mrr"], metrics["training"]["seconds"]
-    return {"value": seconds, "mrr": quality, "training": training}
+    return {"value": seconds, "mrr": quality, "training": training, "curve": [(seconds, quality)]}
 
 
 def quality(case: Case) -> Found:
@@ -83,8 +83,7 @@ def quality(case: Case) -> Found:
 
 def curve(case: Case) -> Found:
     _whole(case, epochs=1)
-    runs = (_whole(case, epochs) for epochs in work.CURVE_EPOCHS)
-    return {"curve": [(run["value"], run["mrr"]) for run in runs]}
+    return {"curve": [_whole(case, epochs)["curve"][0] for epochs in work.CURVE_EPOCHS]}
 
 
 def large(threads: int, case: Case) -> Found:

@@ -61,7 +61,6 @@ PARTS = {
         target=5,
         unit=SECONDS,
         graphs=("fb15k237",),
-        once=(BIGGRAPH, PYKEEN, FAST_TRANSX),
     ),
     "threads": Part(
         "TransE",

@@ -12,10 +12,9 @@ from plots import plot
 from comparison.case import Found
 from comparison.parts import PARTS, RATE
 from comparison.record import Record
-from comparison.work import BIGGRAPH, FAST_TRANSX, GOAL, OURS, PYKEEN
+from comparison.work import BIGGRAPH, FAST_TRANSX, GOAL, NEAR_GOAL, OURS, PYKEEN
 
 _NAMES = {"wn18": "WN18", "fb15k237": "FB15k-237", "umls": "UMLS"}
-_NEAR_ENOUGH = 0.005  # a peer whose MRR rounds to the goal has reached it
 _NO_FIGURE = "-"
 
 
@@ -44,7 +43,7 @@ def _comparisons(record: Record) -> Iterator[dict[str, Any]]:
                 ratio = ratio if part.unit == RATE else 1 / ratio
             case = {"part": name, "graph": graph, "threads": threads, "unit": part.unit}
             # A peer that ends short of the goal would need longer, so its time is a lower bound.
-            is_bound = name == "quality" and rival and sides[rival]["mrr"] < GOAL - _NEAR_ENOUGH
+            is_bound = name == "quality" and rival and sides[rival]["mrr"] < NEAR_GOAL
             result = {"ratio": ratio, "is_lower_bound": bool(is_bound), "target": part.target}
             yield case | {"sides": sides, "against": rival} | result
 
@@ -72,8 +71,8 @@ def _table(head: str, rows: Iterable[Iterable[object]]) -> str:
 
 def _ratio_row(each: dict[str, Any]) -> list[object]:
     pair, ratio = [each["sides"].get(side) for side in (OURS, each["against"])], each["ratio"]
-    missed = " (missed)" * (ratio is not None and ratio < each["target"])
-    over = "over " * each["is_lower_bound"]
+    over, verdict = ("over ", " (not shown)") if each["is_lower_bound"] else ("", " (missed)")
+    missed = verdict * (None not in pair and (ratio is None or ratio < each["target"]))
     return [
         PARTS[each["part"]].title,
         _NAMES.get(each["graph"], each["graph"]),
@@ -132,8 +131,8 @@ def draw(record: Record, path: Path) -> None:
     """MRR against the whole command's time, on the most threads that have a curve."""
     curves: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for turn, found in record.found.items():
-        if "curve" in found:
-            curves[turn.threads][turn.side] += found["curve"]
+        if "curve" in found and turn.repeat == 0:
+            curves[turn.threads][turn.side] += map(tuple, found["curve"])  # saved ones are lists
     if not curves:
         return
     threads = max(curves)

@@ -19,7 +19,7 @@ _COMPLEX = {
     "lr": 0.1,
     "num_epochs": work.EPOCHS["complex"],
 }
-_ROTATE = {"dim": work.DIM, "negatives": work.OWN_NEGATIVES, "batch_size": 1024, "seconds": 3}
+_ROTATE = {"dim": work.DIM, "negatives": work.OWN_NEGATIVES, "batch_size": 1024, "seconds": 10}
 _QUICK: dict[str, dict[str, Any]] = {
     work.BIGGRAPH: {
         "dimension": 200,
@@ -58,7 +58,10 @@ def rotate_throughput(case: Case) -> Found:
 
 
 def quality(peer: str, case: Case) -> Found:
-    """The curve has, for each epoch, the time of the command without the later epochs."""
+    """The curve has, for each epoch, the time of the command without the later epochs.
+
+    The epochs after the first that reaches the goal are not charged.
+    """
     folder = case.empty_folder("snapshots")
     own = {"workers": case.threads} if peer == work.BIGGRAPH else {}
     ran = ask(
@@ -67,7 +70,9 @@ def quality(peer: str, case: Case) -> Found:
     told, scored = ran.answer, partial(_mrr, case, folder, split="test", most=None)
     seconds, training = (total - told["saving"] for total in (ran.seconds, told["training"]))
     curve = [(seconds - sooner, scored(epoch)) for epoch, sooner in enumerate(told["sooner"], 1)]
-    return {"value": seconds, "mrr": told["mrr"], "training": training, "curve": curve}
+    reached = (point for point in curve if point[1] >= work.NEAR_GOAL)
+    value, found = next(reached, (seconds, told["mrr"]))
+    return {"value": value, "mrr": found, "training": training - (seconds - value), "curve": curve}
 
 
 def versions(peer: str, case: Case) -> str:
