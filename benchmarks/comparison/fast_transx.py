@@ -15,7 +15,7 @@ from comparison.scores import Tables, mrr
 BINARIES = {"transe": "transE", "transh": "transH", "transr": "transR", "test": "test_transE"}
 _PAPER = {"size": work.PAPER_DIM, "alpha": work.PAPER_RATE, "margin": work.PAPER_MARGIN}
 _QUICK, _QUICK_EPOCHS = _PAPER, 750
-# To an epoch: the fastest of 1, 10 and 100. Its TransH and TransR apply updates only after a batch.
+# To an epoch: the fastest tried. Its TransH and TransR apply their updates only after a batch.
 _BATCHES = {"transe": 1, "transh": 10, "transr": 10}
 _FILES = {"entities": "entity2vec", "relations": "relation2vec", "normals": "A", "matrices": "A"}
 
