@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from dtransx.lanes.form import portable
 
 _LINE = 64
+_READ, _WRITE = 0, 1
 _MOST_ON_STACK = 16 << 10  # bytes of one array; some systems give a thread only 128 KB
 
 
@@ -69,34 +70,50 @@ def scratch_space(_context: Any, spare: Any, rows: Any, width: Any) -> Any:
     return spare(spare, rows, width), emit
 
 
-@intrinsic
-def _prefetch(_context: Any, _address: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def _prefetch(_context: Any, _address: Any, use: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         pointer, i32 = cgutils.voidptr_t, cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [pointer, i32, i32, i32])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(hint, [builder.inttoptr(args[0], pointer), i32(0), i32(3), i32(1)])
+        address = builder.inttoptr(args[0], pointer)
+        builder.call(hint, [address, i32(use.literal_value), i32(3), i32(1)])
 
-    return types.void(types.uintp), emit
+    return types.void(types.uintp, use), emit
+
+
+@portable
+def _prefetch_numbers(first: np.uintp, start: int, stop: int, use: int) -> None:
+    for offset in range(4 * start, 4 * stop - 4, _LINE):
+        _prefetch(first + np.uintp(offset), use)
+    if start < stop:
+        _prefetch(first + np.uintp(4 * stop - 4), use)
+
+
+@portable
+def _address(table: np.ndarray, row: int | np.integer) -> np.uintp:
+    return table.ctypes.data + np.uintp(row * table.strides[0])
 
 
 @portable
 def prefetch_item(table: np.ndarray, row: int | np.integer) -> None:
     """Fetch the cache line on which a row starts."""
-    _prefetch(table.ctypes.data + np.uintp(row * table.strides[0]))
+    _prefetch(_address(table, row), _READ)
 
 
 @portable
 def prefetch_part(table: np.ndarray, row: int, start: int, stop: int) -> None:
     """Fetch ``table[row, start:stop]``, of float32 numbers."""
-    first = table.ctypes.data + np.uintp(row * table.strides[0])
-    for offset in range(4 * start, 4 * stop - 4, _LINE):
-        _prefetch(first + np.uintp(offset))
-    if start < stop:
-        _prefetch(first + np.uintp(4 * stop - 4))
+    _prefetch_numbers(_address(table, row), start, stop, _READ)
 
 
 @portable
 def prefetch_row(table: np.ndarray, row: int, size: int) -> None:
     """Fetch the first ``size`` float32 numbers of a row."""
     prefetch_part(table, row, 0, size)
+
+
+@portable
+def prefetch_to_write(vector: np.ndarray, size: int) -> None:
+    """Also take the numbers from other cores' caches, which a write would else wait for."""
+    _prefetch_numbers(_address(vector, 0), 0, size, _WRITE)

@@ -14,8 +14,9 @@ import numpy as np
 
 from dtransx.lanes.arithmetic import F, add_scaled, clear
 from dtransx.lanes.cache import routine
-from dtransx.lanes.form import ONE, Real
-from dtransx.lanes.memory import aligned, prefetch_row
+from dtransx.lanes.form import ONE
+from dtransx.lanes.memory import aligned, prefetch_row, prefetch_to_write
+from dtransx.routines.applying import AHEAD, Gradients, applier
 from dtransx.routines.batch_parts import batch_parts
 from dtransx.routines.blas import multiply
 from dtransx.routines.lockstep import announce, in_lockstep, may_take, steps_taken
@@ -23,25 +24,21 @@ from dtransx.routines.parts import Numbers, Rates, Rows
 from dtransx.routines.pieces import Pieces
 from dtransx.routines.rows import rows_of
 from dtransx.routines.team import Team
-from dtransx.sampling.corruption import ANSWER, FIRST_NEGATIVE, GIVEN, RELATION, SIDE
+from dtransx.sampling.corruption import ANSWER, FIRST_NEGATIVE, GIVEN
 
 # Bound for each set of pieces.
 COPY_OTHER: Any = None
 ASK: Any = None
 JUDGE: Any = None
 CARRY_BACK: Any = None
-DIRECTION: Any = None
-UPDATE_ENTITY: Any = None
-UPDATE_RELATION: Any = None
 ASK_ALL: Any = None
 JUDGE_ALL: Any = None
 CARRY_ALL_BACK: Any = None
 DIFFERENTIATE: Any = None
 APPLY: Any = None
-DIM = ENTITY_SPAN = NEGATIVES = 0
+DIM = NEGATIVES = 0
 DISTANCE = False
 
-_AHEAD = 2
 _RUN = 256  # queries
 _NUMBERS_PER_CALL = 1 << 18  # of samples and negatives
 
@@ -62,13 +59,7 @@ class Slice(NamedTuple):
     other_pulls: np.ndarray
     marks: np.ndarray  # by negative: squared length, score, weight
     loss: np.ndarray  # its sum so far
-
-
-class Gradients(NamedTuple):
-    given: np.ndarray
-    answers: np.ndarray
-    relations: np.ndarray
-    negatives: np.ndarray  # by thread
+    owned: np.ndarray  # positions, in a batch or its negatives, of rows that this thread writes
 
 
 class Batches(NamedTuple):
@@ -95,9 +86,9 @@ def _zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 def _ask_all(entities: np.ndarray, relations: np.ndarray, samples: np.ndarray, own: Slice) -> None:
     for b in range(len(samples)):
-        if b + _AHEAD < len(samples):
-            prefetch_row(entities, samples[b + _AHEAD, GIVEN], DIM)
-            prefetch_row(entities, samples[b + _AHEAD, ANSWER], DIM)
+        if b + AHEAD < len(samples):
+            prefetch_row(entities, samples[b + AHEAD, GIVEN], DIM)
+            prefetch_row(entities, samples[b + AHEAD, ANSWER], DIM)
         own.positives[b] = ASK(entities, relations, samples[b], own.queries[b])
 
 
@@ -126,49 +117,14 @@ def _carry_all_back(
     total = 0.0
     for b in range(len(samples)):
         query, at = own.queries[b], first + b
+        if b + AHEAD < len(samples):
+            for room in (out.given, out.answers, out.relations):
+                prefetch_to_write(room[at + AHEAD], min(DIM, room.shape[1]))
         judged = query, own.d_queries[b], own.positives[b], own.slopes[b], own.query_pulls[b]
         gradients = out.given[at], out.answers[at], out.relations[at]
         for penalty in CARRY_BACK(entities, relations, samples[b], judged, gradients, numbers):
             total += penalty
     return total
-
-
-def _apply(
-    entities: Rows,
-    relations: Rows,
-    samples: np.ndarray,
-    others: np.ndarray,
-    entity_rate: Real,
-    relation_rate: Real,
-    numbers: Numbers,
-    found: Gradients,
-    thread: int,
-) -> None:
-    threads, table, count = len(found.negatives), entities.values, len(samples)
-    for n in range(NEGATIVES):
-        if n + _AHEAD < NEGATIVES and others[n + _AHEAD] % threads == thread:
-            prefetch_row(table, others[n + _AHEAD], ENTITY_SPAN)
-        row = others[n]
-        if row % threads == thread:
-            for other in range(1, threads):
-                add_scaled(found.negatives[0, n], ONE, found.negatives[other, n], DIM)
-            rate = entity_rate * entities.boosts[row]
-            UPDATE_ENTITY(table[row], found.negatives[0, n], rate, numbers.optimizer)
-    for end in range(2):
-        column, gradients = GIVEN if end else ANSWER, found.given if end else found.answers
-        for b in range(count):
-            if b + _AHEAD < count and samples[b + _AHEAD, column] % threads == thread:
-                prefetch_row(table, samples[b + _AHEAD, column], ENTITY_SPAN)
-            row = samples[b, column]
-            if row % threads == thread:
-                rate = entity_rate * entities.boosts[row]
-                UPDATE_ENTITY(table[row], gradients[b], rate, numbers.optimizer)
-    for b in range(count):
-        row = samples[b, RELATION]
-        if row % threads == thread:
-            relation, _ = DIRECTION(relations.values, row, samples[b, SIDE])
-            rate = relation_rate * relations.boosts[row]
-            UPDATE_RELATION(relation, found.relations[b], rate, numbers.optimizer)
 
 
 def _differentiate(
@@ -186,8 +142,8 @@ def _differentiate(
     start, stop = len(batch) * thread // threads, len(batch) * (thread + 1) // threads
     d_others, runs = found.negatives[thread], max(-((start - stop) // len(own.queries)), 1)
     for n in range(NEGATIVES):
-        if n + _AHEAD < NEGATIVES:
-            prefetch_row(entities, others[n + _AHEAD], DIM)
+        if n + AHEAD < NEGATIVES:
+            prefetch_row(entities, others[n + AHEAD], DIM)
         own.marks[0, n] = COPY_OTHER(entities[others[n]], own.others[n])
     clear(own.other_pulls, NEGATIVES)
     for run in range(runs):
@@ -226,7 +182,7 @@ def _advance(
         batch = batches.samples[batches.starts[at] : batches.starts[at + 1]]
         others, rates = batches.others[at], batches.rates[at]
         if step % 2:
-            APPLY(entities, relations, batch, others, rates[0], rates[1], numbers, found, thread)
+            APPLY(entities, relations, batch, others, rates, numbers, found, thread, own.owned)
         else:
             own.loss[0] += DIFFERENTIATE(
                 entities.values, relations.values, batch, others, numbers, own, found, thread
@@ -239,8 +195,9 @@ class SharedRoutine:
     def __init__(self, pieces: Pieces) -> None:
         entity, relation = rows_of(pieces.model, pieces.inverse, pieces.optimizer)
         self._dim, self._width, self._negatives = entity.width, relation.width, pieces.negatives
-        names = batch_parts(pieces) | {"ENTITY_SPAN": entity.span}
-        for function in (_ask_all, _judge_all, _carry_all_back, _apply, _differentiate):
+        names = batch_parts(pieces)
+        names["APPLY"] = applier(pieces.key, entity, names)
+        for function in (_ask_all, _judge_all, _carry_all_back, _differentiate):
             names[function.__name__[1:].upper()] = routine(function, pieces.key, **names)
         self._advance = routine(_advance, pieces.key, **names)
 
@@ -248,7 +205,10 @@ class SharedRoutine:
         b, n, dim = min(-(-batch // threads), _RUN), self._negatives, self._dim
         own = ((b, dim), (b, dim), (n, dim), (n, dim), (b, n), (b,), (b,), (b,), (n,), (3, n))
         common = ((batch, dim), (batch, dim), (batch, self._width), (threads, n, dim))
-        slices = [Slice._make([*map(_zeros, own), np.zeros(1)]) for _ in range(threads)]
+        slices = [
+            Slice._make([*map(_zeros, own), np.zeros(1), np.zeros(max(batch, n), np.int32)])
+            for _ in range(threads)
+        ]
         return slices, Gradients(*map(_zeros, common))
 
     def __call__(
