@@ -61,6 +61,7 @@ PARTS = {
         target=5,
         unit=SECONDS,
         graphs=("fb15k237",),
+        once=(BIGGRAPH, PYKEEN, FAST_TRANSX),  # each takes minutes
     ),
     "threads": Part(
         "TransE",
