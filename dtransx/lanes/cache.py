@@ -6,7 +6,7 @@ a digest of everything that they could call.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
@@ -34,6 +34,11 @@ def bind(function: Callable[..., Any], key: str, /, **names: object) -> Callable
     return clone
 
 
+def bound_name(function: Callable[..., Any]) -> str:
+    """The global by which others call ``function`` once it is bound: ``_ask`` is ``ASK``."""
+    return function.__name__[1:].upper()
+
+
 def _compile(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     jit = partial(njit, nogil=True, fastmath=FAST, error_model="numpy", **options)
     try:
@@ -53,3 +58,12 @@ def routine(function: Callable[..., Any], key: str = "", /, **names: object) -> 
     Lane functions count no references, so a caller that did would free their arrays.
     """
     return _compile(bind(function, key, **names), _nrt=False)
+
+
+def routines(
+    functions: Iterable[Callable[..., Any]], key: str, /, **names: object
+) -> dict[str, Any]:
+    """``names``, and each function as a routine that can call those before it."""
+    for function in functions:
+        names[bound_name(function)] = routine(function, key, **names)
+    return names

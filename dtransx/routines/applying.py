@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtransx.lanes.arithmetic import add_scaled
-from dtransx.lanes.cache import routine
+from dtransx.lanes.cache import routine, routines
 from dtransx.lanes.form import ONE, Real, portable
 from dtransx.lanes.memory import prefetch_row, prefetch_to_write
 from dtransx.routines.parts import Numbers, Rows
@@ -116,7 +116,5 @@ def _apply(
 
 def applier(key: str, entity: Row, parts: dict[str, Any]) -> Callable[..., None]:
     """``_apply``, bound to the lane functions of one set of pieces."""
-    names = parts | {"ENTITY_SPAN": entity.span}
-    for function in (_sum_threads, _to_entities, _to_relations):
-        names[function.__name__[1:].upper()] = routine(function, key, **names)
-    return routine(_apply, key, **names)
+    steps = _sum_threads, _to_entities, _to_relations
+    return routine(_apply, key, **routines(steps, key, ENTITY_SPAN=entity.span, **parts))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dtransx.lanes.arithmetic import F, add_scaled, clear, dot
-from dtransx.lanes.cache import bind
+from dtransx.lanes.cache import bind, bound_name
 from dtransx.lanes.form import ONE, ZERO, Real, Vector, lane_sum, lane_sync, lanes, portable
 from dtransx.routines.parts import Numbers, parts
 from dtransx.routines.pieces import Pieces
@@ -111,6 +111,6 @@ def batch_parts(pieces: Pieces) -> dict[str, Any]:
     """``parts``, and these functions by their names in capitals."""
     names = parts(pieces) | {"DISTANCE": pieces.model.metric.is_distance}
     return names | {
-        function.__name__[1:].upper(): portable(bind(function, pieces.key, **names))
+        bound_name(function): portable(bind(function, pieces.key, **names))
         for function in (_copy_other, _ask, _judge, _carry_back)
     }

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtransx.lanes.arithmetic import F, add_scaled, clear
-from dtransx.lanes.cache import routine
+from dtransx.lanes.cache import routine, routines
 from dtransx.lanes.form import ONE
 from dtransx.lanes.memory import aligned, prefetch_row, prefetch_to_write
 from dtransx.routines.applying import AHEAD, Gradients, applier
@@ -197,9 +197,8 @@ class SharedRoutine:
         self._dim, self._width, self._negatives = entity.width, relation.width, pieces.negatives
         names = batch_parts(pieces)
         names["APPLY"] = applier(pieces.key, entity, names)
-        for function in (_ask_all, _judge_all, _carry_all_back, _differentiate):
-            names[function.__name__[1:].upper()] = routine(function, pieces.key, **names)
-        self._advance = routine(_advance, pieces.key, **names)
+        steps = _ask_all, _judge_all, _carry_all_back, _differentiate
+        self._advance = routine(_advance, pieces.key, **routines(steps, pieces.key, **names))
 
     def _room(self, batch: int, threads: int) -> tuple[list[Slice], Gradients]:
         b, n, dim = min(-(-batch // threads), _RUN), self._negatives, self._dim
