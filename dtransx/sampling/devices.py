@@ -9,7 +9,7 @@ import numpy as np
 from dtransx.lanes.cache import bind, kernel
 from dtransx.lanes.cuda_check import require_gpu
 from dtransx.lanes.form import portable
-from dtransx.lanes.memory import prefetch_row
+from dtransx.lanes.memory import prefetch_item
 from dtransx.sampling.checks import one_of
 from dtransx.sampling.numbering import number
 
@@ -61,7 +61,7 @@ def _compiled(item: Callable[..., None]) -> Callable[..., None]:
 @kernel
 def _gather(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(places)):
-        prefetch_row(values, places[min(i + _AHEAD, len(places) - 1)], 0)
+        prefetch_item(values, places[min(i + _AHEAD, len(places) - 1)])
         out[i] = values[places[i]]
 
 

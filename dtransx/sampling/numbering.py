@@ -6,7 +6,7 @@ import numpy as np
 
 from dtransx.lanes.cache import kernel
 from dtransx.lanes.form import portable
-from dtransx.lanes.memory import prefetch_row
+from dtransx.lanes.memory import prefetch_item
 from dtransx.lanes.streams import Bits
 
 FREE = 2**31 - 1  # above every node and every position
@@ -29,7 +29,7 @@ def home(node: int, size: int) -> Any:
 def _number(ids: np.ndarray, kept: int, table: np.ndarray, index: np.ndarray) -> int:
     count = 0
     for i in range(len(ids)):
-        prefetch_row(table, home(ids[min(i + _AHEAD, len(ids) - 1)], len(table)), 0)
+        prefetch_item(table, home(ids[min(i + _AHEAD, len(ids) - 1)], len(table)))
         node = ids[i]
         slot = home(node, len(table))
         while table[slot] != FREE and ids[table[slot]] != node:
