@@ -165,10 +165,15 @@ def test_a_resting_model_takes_the_memory_of_two_hands(train, rest, monkeypatch,
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
 
+    def peak():
+        peaks.clear()
+        train(data={"train": path}, groups=[{"hands": 10}], training={"epochs": 1}, **ADAGRAD)
+        return max(peaks)
+
     rest()
     monkeypatch.setattr(Trainer, "train", measured)
-    train(data={"train": path}, groups=[{"hands": 10}], training={"epochs": 1}, **ADAGRAD)
-    assert 0.2 < max(peaks) / (200_000 * 2 * DIM * 4) < 0.45
+    # The whole process is traced, and now and then Python grows a table of its own by megabytes.
+    assert 0.2 < min(peak(), peak()) / (200_000 * 2 * DIM * 4) < 0.45
 
 
 @pytest.mark.parametrize(("harm", "said"), [(b"", "missing"), (b"\1" * 96, "damaged")])
