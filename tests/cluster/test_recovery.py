@@ -58,17 +58,20 @@ def end(client, name):
     client.sync(client.cluster.workers[name].close, executor_wait=False)
 
 
-def replace(client, name):
-    """By a worker of the same name, at another address."""
+def replace(client, *names):
+    """By workers of the same names, at other addresses."""
     cluster = client.cluster
-    end(client, name)
+    gone = {cluster.workers[name].address for name in names}
 
-    async def start():
+    async def start(name):
         cluster.workers[name] = await Worker(
             cluster.scheduler_address, name=name, **cluster.worker_spec[name]["options"]
         )
 
-    client.sync(start)
+    for name in names:
+        while cluster.workers[name].address in gone:  # a port just freed may be handed out again
+            end(client, name)
+            client.sync(start, name)
 
 
 def run_on(client, tmp_path, sections=SMALL, **cluster):
@@ -91,7 +94,7 @@ def test_named_workers_are_all_replaced_in_every_stage(train, tmp_path, monkeypa
         if due:  # so the stage's first tasks are bound to workers that are gone
             self.workers()
             monkeypatch.setattr(type(self._roster), "is_fresh", True)
-            replace(client, 0), replace(client, 1), due.clear()
+            replace(client, 0, 1), due.clear()
         try:
             return start(self, *arguments, **options)
         finally:
