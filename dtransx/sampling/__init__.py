@@ -4,11 +4,13 @@ from dtransx.sampling.formats import (
     Batch,
     EdgeSamplerInput,
     HeteroSamplerOutput,
+    LinkBatch,
     NodeSamplerInput,
     SamplerOutput,
 )
 from dtransx.sampling.graph import Graph
 from dtransx.sampling.knowledge import KnowledgeGraph
+from dtransx.sampling.links import LinkLoader
 from dtransx.sampling.loader import NeighborLoader
 from dtransx.sampling.samplers import NeighborSampler, RandomNegativeSampler
 
@@ -18,6 +20,8 @@ __all__ = [
     "Graph",
     "HeteroSamplerOutput",
     "KnowledgeGraph",
+    "LinkBatch",
+    "LinkLoader",
     "NeighborLoader",
     "NeighborSampler",
     "NodeSamplerInput",

@@ -72,6 +72,15 @@ class Batch:
     num_sampled_edges: Any
 
 
+@dataclass
+class LinkBatch(Batch):
+    """A sample around target edges and negatives. ``batch_size`` counts the targets."""
+
+    edge_label_index: Any  # sources above targets, as positions in ``node``; the negatives last
+    edge_label: Any  # 1.0 for a target, and 0.0 for a negative
+    input_id: Any  # for each pair, its target's column among the loader's of that edge type
+
+
 class Layer(NamedTuple):
     """One hop, in the form of PyG 1."""
 

@@ -10,7 +10,7 @@ from dtransx.kernels.streams import Bits, bits
 from dtransx.sampling.checks import MOST_NODES
 from dtransx.sampling.devices import Array, Device
 from dtransx.sampling.graph import Adjacency
-from dtransx.sampling.picking import count_picks, pick
+from dtransx.sampling.picking import Hidden, count_picks, count_visible_picks, pick, pick_visible
 
 EVERY = 2**62  # a fan-out above every degree
 
@@ -54,14 +54,42 @@ def _count(i: int, graph: Adjacency, frontier: _Frontier) -> None:
 
 
 @portable
+def _count_visible(i: int, graph: Adjacency, frontier: _Frontier, hidden: Hidden) -> None:
+    begin, limit = frontier.spans[2 * i], frontier.spans[2 * i + 1]
+    frontier.ends[i] = count_visible_picks(graph, frontier.fanouts, hidden, begin, limit)
+
+
+@portable
+def _share(i: int, frontier: _Frontier, col: Array) -> tuple[int, int]:
+    """Mark a node's share of the hop's edges as its own, and return its bounds."""
+    low, high = frontier.ends[i - 1] if i else 0, frontier.ends[i]
+    for j in range(low, high):
+        col[j] = frontier.first + i
+    return low, high
+
+
+@portable
 def _pick(
     i: int, graph: Adjacency, frontier: _Frontier, source: Bits, places: Array, col: Array
 ) -> None:
     begin, limit, at = frontier.spans[2 * i], frontier.spans[2 * i + 1], frontier.first + i
-    low, high = frontier.ends[i - 1] if i else 0, frontier.ends[i]
+    low, high = _share(i, frontier, col)
     pick(graph, frontier.fanouts, begin, limit, bits(source, at), places[low:high])
-    for j in range(low, high):
-        col[j] = at
+
+
+@portable
+def _pick_visible(
+    i: int,
+    graph: Adjacency,
+    frontier: _Frontier,
+    hidden: Hidden,
+    source: Bits,
+    places: Array,
+    col: Array,
+) -> None:
+    begin, limit, at = frontier.spans[2 * i], frontier.spans[2 * i + 1], frontier.first + i
+    low, high = _share(i, frontier, col)
+    pick_visible(graph, frontier.fanouts, hidden, begin, limit, bits(source, at), places[low:high])
 
 
 @portable
@@ -77,17 +105,23 @@ class Walker:
         self._graph = device.upload(graph if with_edge else graph._replace(edges=graph.edges[:0]))
 
     def walk(
-        self, seeds: np.ndarray, fanouts: np.ndarray, source: Bits, expand_all: bool = False
+        self,
+        seeds: np.ndarray,
+        fanouts: np.ndarray,
+        source: Bits,
+        expand_all: bool = False,
+        hidden: Hidden | None = None,
     ) -> Walk:
         """Take a hop for each row of ``fanouts``: from the newest nodes, or else from all."""
         device, first = self._device, 0
         nodes, reached, hops = device.upload(seeds), [len(seeds)], []
+        hidden = None if hidden is None else device.upload(hidden)
         for depth, limits in enumerate(fanouts):
             frontier = self._frontier(nodes, first, limits)
             first = 0 if expand_all else len(nodes)
             with np.errstate(over="ignore"):
                 stream = bits(source, depth)
-            nodes, hop = self._hop(nodes, frontier, stream)
+            nodes, hop = self._hop(nodes, frontier, stream, hidden)
             reached.append(len(nodes))
             hops.append(hop)
         return Walk(device.download(nodes).astype(np.int64), reached, hops)
@@ -100,14 +134,18 @@ class Walker:
         device.gather(self._graph.starts, bounds, spans)
         return _Frontier(first, device.upload(fanouts), spans, device.empty(count, np.int64))
 
-    def _hop(self, nodes: Array, frontier: _Frontier, source: Bits) -> tuple[Array, Hop]:
+    def _hop(
+        self, nodes: Array, frontier: _Frontier, source: Bits, hidden: Hidden | None
+    ) -> tuple[Array, Hop]:
         device, graph, known = self._device, self._graph, len(nodes)
-        device.each(_count, len(frontier.ends), graph, frontier)
+        counter, picker = (_count, _pick) if hidden is None else (_count_visible, _pick_visible)
+        args = (graph, frontier) if hidden is None else (graph, frontier, hidden)
+        device.each(counter, len(frontier.ends), *args)
         count = device.accumulate(frontier.ends)
         if known + count >= MOST_NODES:
             raise InputError(f"a hop of {count:,} edges is too large: lower the seeds or fan-outs")
         places, col = device.empty(count, np.int64), device.empty(count, np.int32)
-        device.each(_pick, len(frontier.ends), graph, frontier, source, places, col)
+        device.each(picker, len(frontier.ends), *args, source, places, col)
 
         ids = device.empty(known + count, np.int32)
         device.each(_copy, known, nodes, ids)

@@ -13,7 +13,62 @@ from dtransx.sampling.samplers import AnyGraph, Fanouts, NeighborSampler
 from dtransx.sampling.schemas import Heterogeneous, Homogeneous
 
 
-class NeighborLoader:
+class Loader:
+    """What the loaders share: cutting ``_seeds`` into batches, and adding features to a sample."""
+
+    _seeds: np.ndarray
+
+    def __init__(
+        self,
+        sampler: NeighborSampler,
+        batch_size: int,
+        shuffle: bool,
+        drop_last: bool,
+        node_features: Any,
+        edge_features: Any,
+    ) -> None:
+        self._batch_size = as_count(batch_size, "batch_size", least=1)
+        self._sampler, self._shuffle, self._drop_last = sampler, shuffle, drop_last
+        self._schema = schema = sampler._schema
+        self._node_features = _tables(node_features, schema.node_counts, "node_features")
+        self._edge_features = _tables(edge_features, schema.edge_counts, "edge_features")
+
+    def __len__(self) -> int:
+        full, rest = divmod(len(self._seeds), self._batch_size)
+        return full + (rest > 0 and not self._drop_last)
+
+    def _seed_batches(self) -> Iterator[np.ndarray]:
+        seeds = self._sampler._random.permutation(self._seeds) if self._shuffle else self._seeds
+        for start in range(0, len(self) * self._batch_size, self._batch_size):
+            yield seeds[start : start + self._batch_size]
+
+    def _batch(self, out: Any, size: int) -> Batch:
+        if isinstance(self._schema, Heterogeneous):
+            return self._heterogeneous_batch(out, size, self._schema)
+        return self._homogeneous_batch(out, size)
+
+    def _homogeneous_batch(self, out: Any, size: int) -> Batch:
+        x = self._node_features[None][out.node] if self._node_features else None
+        edge_attr = self._edge_features[None][out.edge] if self._edge_features else None
+        return _batch(out, np.stack([out.row, out.col]), size, x, edge_attr)
+
+    def _heterogeneous_batch(self, out: Any, size: int, schema: Heterogeneous) -> Batch:
+        tables = {schema.renamed[key]: table for key, table in self._edge_features.items()}
+        # A model built for the graph's own edge types finds them all, even when they were turned.
+        for key in [key for key in schema.renamed if key not in out.row]:
+            out.row[key] = out.col[key] = np.empty(0, np.int64)
+            out.num_sampled_edges[key] = [0] * len(out.num_sampled_edges[schema.renamed[key]])
+            if out.edge is not None:
+                out.edge[key] = np.empty(0, np.int64)
+            if key in self._edge_features:
+                tables[key] = self._edge_features[key]
+        edge_index = {key: np.stack([row, out.col[key]]) for key, row in out.row.items()}
+        x = {key: table[out.node[key]] for key, table in self._node_features.items()}
+        edge_attr = {key: table[out.edge[key]] for key, table in tables.items()}
+        return _batch(out, edge_index, size, x or None, edge_attr or None)
+
+
+class NeighborLoader(Loader):
     """Goes through ``input_nodes`` in batches, and yields a ``Batch`` sampled around each.
 
     ``input_nodes`` is ids or a mask, a node type, or (node type, ids or mask); by default, every
@@ -41,58 +96,24 @@ class NeighborLoader:
         edge_dir: str = "out",
         seed: int | None = None,
     ) -> None:
-        self._batch_size = as_count(batch_size, "batch_size", least=1)
-        self._shuffle, self._drop_last, self._as_pyg_v1 = shuffle, drop_last, as_pyg_v1
         with_edge = with_edge or edge_features is not None
-        self._sampler = NeighborSampler(
-            graph, num_neighbors, device, with_edge, strategy, edge_dir, seed
-        )
-        self._schema = schema = self._sampler._schema
-        self._input_type, self._seeds = _seeds(input_nodes, schema)
-        self._node_features = _tables(node_features, schema.node_counts, "node_features")
-        self._edge_features = _tables(edge_features, schema.edge_counts, "edge_features")
-        if as_pyg_v1 and isinstance(schema, Heterogeneous):
+        sampler = NeighborSampler(graph, num_neighbors, device, with_edge, strategy, edge_dir, seed)
+        super().__init__(sampler, batch_size, shuffle, drop_last, node_features, edge_features)
+        self._input_type, self._seeds = _seeds(input_nodes, self._schema)
+        self._as_pyg_v1 = as_pyg_v1
+        if as_pyg_v1 and isinstance(self._schema, Heterogeneous):
             raise InputError("as_pyg_v1 needs a homogeneous graph")
         if as_pyg_v1 and (self._node_features or self._edge_features):
             raise InputError("as_pyg_v1 has no place for features: index them by n_id and e_id")
 
-    def __len__(self) -> int:
-        full, rest = divmod(len(self._seeds), self._batch_size)
-        return full + (rest > 0 and not self._drop_last)
-
     def __iter__(self) -> Iterator[Any]:
-        seeds = self._sampler._random.permutation(self._seeds) if self._shuffle else self._seeds
-        for start in range(0, len(self) * self._batch_size, self._batch_size):
-            inputs = NodeSamplerInput(seeds[start : start + self._batch_size], self._input_type)
+        for seeds in self._seed_batches():
+            inputs = NodeSamplerInput(seeds, self._input_type)
+            walk = self._sampler._walk(inputs, expand_all=self._as_pyg_v1)
             if self._as_pyg_v1:
-                yield _layers(self._sampler._walk(inputs, expand_all=True))
-            elif isinstance(self._schema, Heterogeneous):
-                yield self._heterogeneous_batch(
-                    self._sampler.sample_from_nodes(inputs), self._schema
-                )
+                yield _layers(walk)
             else:
-                yield self._homogeneous_batch(self._sampler.sample_from_nodes(inputs))
-
-    def _homogeneous_batch(self, out: Any) -> Batch:
-        x = self._node_features[None][out.node] if self._node_features else None
-        edge_attr = self._edge_features[None][out.edge] if self._edge_features else None
-        return _batch(out, np.stack([out.row, out.col]), len(out.batch), x, edge_attr)
-
-    def _heterogeneous_batch(self, out: Any, schema: Heterogeneous) -> Batch:
-        tables = {schema.renamed[key]: table for key, table in self._edge_features.items()}
-        # A model built for the graph's own edge types finds them all, even when they were turned.
-        for key in [key for key in schema.renamed if key not in out.row]:
-            out.row[key] = out.col[key] = np.empty(0, np.int64)
-            out.num_sampled_edges[key] = [0] * len(out.num_sampled_edges[schema.renamed[key]])
-            if out.edge is not None:
-                out.edge[key] = np.empty(0, np.int64)
-            if key in self._edge_features:
-                tables[key] = self._edge_features[key]
-        edge_index = {key: np.stack([row, out.col[key]]) for key, row in out.row.items()}
-        x = {key: table[out.node[key]] for key, table in self._node_features.items()}
-        edge_attr = {key: table[out.edge[key]] for key, table in tables.items()}
-        size = len(out.batch[self._input_type])
-        return _batch(out, edge_index, size, x or None, edge_attr or None)
+                yield self._batch(self._sampler._neighborhoods.output(walk), walk.reached[0])
 
 
 def _batch(out: Any, edge_index: Any, size: int, x: Any, edge_attr: Any) -> Batch:

@@ -21,7 +21,9 @@ from dtransx.sampling.formats import (
     SamplerOutput,
 )
 from dtransx.sampling.graph import Graph
+from dtransx.sampling.hiding import Hiding
 from dtransx.sampling.hops import EVERY, Hop, Walk, Walker
+from dtransx.sampling.picking import Hidden
 from dtransx.sampling.schemas import Heterogeneous, Homogeneous, schema_of
 
 AnyGraph = Graph | Mapping[EdgeType, Graph]
@@ -118,10 +120,30 @@ class Neighborhoods:
         """Check that ``values`` are nodes of a type that the schema has confirmed."""
         return as_ids(values, self.schema.node_counts[node_type], name)
 
-    def walk(self, seeds: Mapping[Any, np.ndarray], source: Bits, expand_all: bool = False) -> Walk:
+    def walk(
+        self,
+        seeds: Mapping[Any, np.ndarray],
+        source: Bits,
+        expand_all: bool = False,
+        hidden: Hidden | None = None,
+    ) -> Walk:
         """Sample around checked ``ids``, by node type. Repeated seeds stay repeated."""
         nodes = np.concatenate([ids + self.schema.node_offsets[key] for key, ids in seeds.items()])
-        return self._walker.walk(nodes, self._fanouts, source, expand_all)
+        return self.walk_from(nodes, source, expand_all, hidden)
+
+    def walk_from(
+        self,
+        nodes: np.ndarray,
+        source: Bits,
+        expand_all: bool = False,
+        hidden: Hidden | None = None,
+    ) -> Walk:
+        """As ``walk``, for int32 ids in the schema's one id space."""
+        return self._walker.walk(nodes, self._fanouts, source, expand_all, hidden)
+
+    def hiding(self) -> Hiding:
+        """A new index, which gives the ``hidden`` of a walk around links."""
+        return Hiding(self.schema, self._weighted)
 
     def induce(self, walk: Walk) -> Walk:
         """Replace the edges of a walk by all those between its nodes."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dtransx.errors import InputError
-from dtransx.sampling.checks import MOST_NODES, is_integer, one_of
+from dtransx.sampling.checks import MOST_NODES, as_ids, is_integer, one_of
 from dtransx.sampling.formats import EdgeType, HeteroSamplerOutput, SamplerOutput
 from dtransx.sampling.graph import Adjacency, Graph, compress, group
 from dtransx.sampling.hops import EVERY, Walk
@@ -28,6 +28,8 @@ class Homogeneous:
         self.node_counts: dict[Any, int] = {None: graph.num_nodes}
         self.edge_counts: dict[Any, int] = {None: graph.num_edges}
         self.node_offsets: dict[Any, int] = {None: 0}
+        self.edge_numbers: dict[Any, int] = {None: 0}
+        self.graphs: dict[Any, Graph] = {None: graph}
 
     def adjacency(self, weighted: bool) -> Adjacency:
         return self._graph._adjacency(self._edge_dir, weighted)
@@ -42,6 +44,10 @@ class Homogeneous:
 
     def end_types(self, input_type: Any) -> tuple[Any, Any]:
         return self.node_type(input_type), None
+
+    def positions(self, nodes: np.ndarray) -> np.ndarray:
+        """Where each of a walk's nodes is among those of its type."""
+        return np.arange(len(nodes))
 
     def output(self, walk: Walk, with_edge: bool) -> SamplerOutput:
         return SamplerOutput(
@@ -64,29 +70,30 @@ class Heterogeneous:
                 raise InputError(f"an edge type is (source type, relation, target type): {key!r}")
             if not isinstance(graph, Graph):
                 raise InputError(f"{key} must map to a Graph, not a {type(graph).__name__}")
-        self._graphs: dict[EdgeType, Graph] = dict(graphs)
+        self.graphs: dict[Any, Graph] = dict(graphs)
         self._edge_dir = edge_dir
-        self.node_counts: dict[Any, int] = {**lone, **_node_counts(self._graphs)}
-        self.edge_counts = {key: graph.num_edges for key, graph in self._graphs.items()}
+        self.node_counts: dict[Any, int] = {**lone, **_node_counts(self.graphs)}
+        self.edge_counts = {key: graph.num_edges for key, graph in self.graphs.items()}
+        self.edge_numbers = {key: number for number, key in enumerate(self.graphs)}
         self._node_starts = np.cumsum([0, *self.node_counts.values()])
         self._edge_starts = np.cumsum([0, *self.edge_counts.values()])
         if self._node_starts[-1] > MOST_NODES:
             raise InputError(f"the node types together must have at most {MOST_NODES} nodes")
         self.node_offsets = dict(zip(self.node_counts, self._node_starts.tolist(), strict=False))
         # Rows are neighbours, so following edges outwards turns them round.
-        self.renamed = {key: _reverse(key) if edge_dir == "out" else key for key in self._graphs}
+        self.renamed = {key: _reverse(key) if edge_dir == "out" else key for key in self.graphs}
         if len(set(self.renamed.values())) < len(self.renamed):
             raise InputError('two edge types have the same reverse: rename one, or follow "in"')
 
     def adjacency(self, weighted: bool) -> Adjacency:
         ends = np.empty((2, self._edge_starts[-1]), np.int32)
-        for start, (key, graph) in zip(self._edge_starts, self._graphs.items(), strict=False):
+        for start, (key, graph) in zip(self._edge_starts, self.graphs.items(), strict=False):
             offsets = [[self.node_offsets[key[0]]], [self.node_offsets[key[2]]]]
             ends[:, start : start + graph.num_edges] = graph._ends + offsets
-        types = np.repeat(np.arange(len(self._graphs), dtype=np.int32), np.diff(self._edge_starts))
+        types = np.repeat(np.arange(len(self.graphs), dtype=np.int32), np.diff(self._edge_starts))
         weights = None
         if weighted:
-            each = (graph._required_weights(str(key)) for key, graph in self._graphs.items())
+            each = (graph._required_weights(str(key)) for key, graph in self.graphs.items())
             weights = np.concatenate([np.empty(0), *each])
         followed = ends if self._edge_dir == "out" else ends[::-1]
         return compress(followed, int(self._node_starts[-1]), types, weights)
@@ -94,14 +101,14 @@ class Heterogeneous:
     def fanouts(self, num_neighbors: Any) -> np.ndarray:
         if not isinstance(num_neighbors, Mapping):
             hops = np.array(_as_fanouts(num_neighbors), np.int64)
-            return np.repeat(hops[:, None], len(self._graphs), axis=1)
-        if num_neighbors and not self._graphs:
+            return np.repeat(hops[:, None], len(self.graphs), axis=1)
+        if num_neighbors and not self.graphs:
             raise InputError("num_neighbors is given by edge type, but the graph has no edge types")
         for key in num_neighbors:
-            one_of(key, self._graphs, "a key of num_neighbors")
-        if absent := [key for key in self._graphs if key not in num_neighbors]:
+            one_of(key, self.graphs, "a key of num_neighbors")
+        if absent := [key for key in self.graphs if key not in num_neighbors]:
             raise InputError(f"num_neighbors has no fan-outs for {absent[0]}; zeros leave it out")
-        columns = [_as_fanouts(num_neighbors[key]) for key in self._graphs]
+        columns = [_as_fanouts(num_neighbors[key]) for key in self.graphs]
         if len(set(map(len, columns))) > 1:
             raise InputError("num_neighbors must have the same number of hops for each edge type")
         return np.array(columns, np.int64).T.copy() if columns else np.empty((0, 0), np.int64)
@@ -110,14 +117,19 @@ class Heterogeneous:
         return _named_or_only(input_type, self.node_counts)
 
     def end_types(self, input_type: Any) -> tuple[Any, Any]:
-        source, _, target = _named_or_only(input_type, self._graphs)
+        source, _, target = _named_or_only(input_type, self.graphs)
         return source, target
 
+    def positions(self, nodes: np.ndarray) -> np.ndarray:
+        return self._by_type(nodes).positions()
+
+    def _by_type(self, nodes: np.ndarray) -> "ByType":
+        return ByType(np.searchsorted(self._node_starts, nodes, side="right") - 1, self.node_counts)
+
     def output(self, walk: Walk, with_edge: bool) -> HeteroSamplerOutput:
-        node_types = np.searchsorted(self._node_starts, walk.nodes, side="right") - 1
-        nodes = _ByType(node_types, self.node_counts)
-        edges = _ByType(_joined(hop.types for hop in walk.hops), self.renamed.values())
-        node = nodes.split(walk.nodes - self._node_starts[node_types])
+        nodes = self._by_type(walk.nodes)
+        edges = ByType(_joined(hop.types for hop in walk.hops), self.renamed.values())
+        node = nodes.split(walk.nodes - self._node_starts[nodes.types])
         node_counts = nodes.count(np.diff(walk.reached, prepend=0))
         edge = None
         if with_edge:
@@ -136,7 +148,7 @@ class Heterogeneous:
         )
 
 
-class _ByType:
+class ByType:
     """A sample's nodes or edges, sorted by type and otherwise in order."""
 
     def __init__(self, types: np.ndarray, names: Iterable[Any]) -> None:
@@ -170,6 +182,21 @@ def schema_of(graph: Any, edge_dir: str) -> Homogeneous | Heterogeneous:
     raise InputError("graph must be a Graph, or a mapping from one or more edge types to Graphs")
 
 
+def as_links(schema: Homogeneous | Heterogeneous, key: Any, pairs: Any, name: str) -> np.ndarray:
+    """Check pairs of an edge type. Returns rows of sources, that type's number, and targets."""
+    sources, targets = (
+        as_ids(ids, schema.node_counts[end], f"{name}[{row}]") + schema.node_offsets[end]
+        for row, (ids, end) in enumerate(zip(pairs, schema.end_types(key), strict=True))
+    )
+    types = np.full(len(sources), schema.edge_numbers[key])
+    return np.stack([sources, types, targets], dtype=np.int64)
+
+
+def all_links(schema: Homogeneous | Heterogeneous) -> np.ndarray:
+    graphs = schema.graphs.items()
+    return np.hstack([as_links(schema, key, graph._ends, "edge_index") for key, graph in graphs])
+
+
 def _node_counts(graphs: Mapping[EdgeType, Graph]) -> dict[str, int]:
     counts: dict[str, int] = {}
     for key, graph in graphs.items():
@@ -185,11 +212,13 @@ def _node_counts(graphs: Mapping[EdgeType, Graph]) -> dict[str, int]:
     return counts
 
 
-def _reverse(edge_type: EdgeType) -> EdgeType:
+def inverse_of(edge_type: EdgeType) -> EdgeType:
     source, relation, target = edge_type
-    if source != target:
-        relation = relation[4:] if relation.startswith("rev_") else f"rev_{relation}"
-    return target, relation, source
+    return target, relation[4:] if relation.startswith("rev_") else f"rev_{relation}", source
+
+
+def _reverse(edge_type: EdgeType) -> EdgeType:
+    return edge_type if edge_type[0] == edge_type[2] else inverse_of(edge_type)
 
 
 def _named_or_only(name: Any, choices: Mapping[Any, Any]) -> Any:

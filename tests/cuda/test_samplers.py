@@ -10,6 +10,7 @@ from dtransx.cuda.check import missing
 from dtransx.sampling import (
     EdgeSamplerInput,
     Graph,
+    LinkLoader,
     NeighborLoader,
     NeighborSampler,
     NodeSamplerInput,
@@ -52,6 +53,7 @@ def samples(device, nodes=40):
         weighted.sample_from_edges(EdgeSamplerInput([1, 2], [3, 3], None, ("a", "r", "b"))),
         weighted.subgraph(NodeSamplerInput(seeds[:1], "a")),
         list(layers),
+        next(iter(LinkLoader(typed, [2], batch_size=3, strategy="weighted", **options))),
         negatives.sample(3 * nodes, trials_num=2),
         negatives.sample(3 * nodes, trials_num=1, padding=True),
         negatives.sample(0),
@@ -87,7 +89,7 @@ def test_every_launch_assembles(simulation):
     from dtransx.cuda.launch import Kernel
 
     distinct = {(item, typeof(args)): args for item, args in simulation[1]}
-    assert {"_pick", "_claim", "_add_earlier_chunks", "_draw"} <= {
+    assert {"_pick", "_pick_visible", "_claim", "_add_earlier_chunks", "_draw"} <= {
         item.__name__ for item, _ in distinct
     }
     for (item, _), args in distinct.items():

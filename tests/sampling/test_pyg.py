@@ -203,3 +203,36 @@ def test_data_that_lacks_a_part_is_named(typed):
     del typed[BUYS], typed[KNOWS]
     with pytest.raises(InputError, match="has no edge types"):
         NeighborSampler(typed, {BUYS: [1]})
+
+
+@pytest.mark.parametrize("mode", ["binary", "triplet"])
+def test_targets_can_be_hidden_and_negatives_filtered(typed, mode):
+    torch.manual_seed(0)
+    typed["item", "rev_buys", "user"].edge_index = typed[BUYS].edge_index.flip(0)
+    edges = set(map(tuple, typed[BUYS].edge_index.T.tolist()))
+    sampler = NeighborSampler(typed, [-1], hide_targets=True, filter_negatives=True)
+    for batch in LinkLoader(typed, sampler, BUYS, neg_sampling=(mode, 2), batch_size=8):
+        user, item = batch["user"], batch["item"]
+
+        def pairs(sources, targets, users=user.n_id, items=item.n_id):
+            return set(zip(users[sources].tolist(), items[targets].tolist(), strict=True))
+
+        if mode == "binary":
+            negatives = pairs(*batch[BUYS].edge_label_index[:, batch[BUYS].edge_label == 0])
+        else:
+            negatives = pairs(user.src_index.repeat_interleave(2), item.dst_neg_index.flatten())
+        assert negatives
+        assert not negatives & edges
+        targets = set(map(tuple, typed[BUYS].edge_index[:, batch[BUYS].input_id].T.tolist()))
+        seeds = item.n_id[: item.num_sampled_nodes[0]].tolist()
+        assert pairs(*batch[BUYS].edge_index) == {e for e in edges - targets if e[1] in seeds}
+        assert not pairs(*batch["rev_buys"].edge_index.flip(0)) & targets
+
+
+def test_a_plain_graphs_targets_are_hidden_in_both_directions(plain):
+    for batch in LinkLoader(
+        plain, NeighborSampler(plain, [9, 9], hide_targets=True), batch_size=50
+    ):
+        targets = set(map(frozenset, batch.edge_label_index.T.tolist()))
+        assert batch.num_edges
+        assert not targets & set(map(frozenset, batch.edge_index.T.tolist()))
