@@ -203,7 +203,14 @@ def test_the_callers_arrays_are_neither_kept_nor_changed():
 def test_the_public_names():
     assert sampling.__all__ == [
         *("Batch", "EdgeSamplerInput", "Graph", "HeteroSamplerOutput", "KnowledgeGraph"),
-        *("NeighborLoader", "NeighborSampler", "NodeSamplerInput", "RandomNegativeSampler"),
+        *(
+            "LinkBatch",
+            "LinkLoader",
+            "NeighborLoader",
+            "NeighborSampler",
+            "NodeSamplerInput",
+            "RandomNegativeSampler",
+        ),
         "SamplerOutput",
     ]
 
