@@ -3,7 +3,7 @@
 `speed` times one node, two groups and two nodes, which needs an idle machine. `apart` does so with
 a process for each node, so that blocks cross a socket. `quality` compares many groups with one
 node. `crowd` runs 8 groups of 8 nodes on 16 worker processes. `model` fits a cost model to `apart`
-and `crowd`. No run is repeated, so name other --runs to measure anew.
+and `crowd`. Figures are kept, so name other --runs to measure anew.
 """
 
 import math
@@ -14,6 +14,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def computed(tasks: list[dict], name: str) -> float:
     return sum(span["stop"] - span["start"] for span in spans if span["action"] == "compute")
 
 
-def measured(case: Case, layout: Layout, args: Namespace) -> Figures:
+def measured(case: Case, layout: Layout, args: Namespace, turn: int = 0) -> Figures:
     def measure() -> Figures:
         job = job_of(case, layout, args)
         settings = Request.of(job, ()).settings
@@ -127,7 +128,7 @@ def measured(case: Case, layout: Layout, args: Namespace) -> Figures:
             "moving": [(each["total"], each["duration"]) for log in logs.values() for each in log],
         }
 
-    name = "-".join(map(str, ["scaling", *case, *layout]))
+    name = "-".join(map(str, ["scaling", *case, *layout, turn]))
     return once(args.runs / f"{name}.json", measure)
 
 
@@ -136,13 +137,21 @@ def verdict(is_met: bool) -> str:
 
 
 def speed(args: Namespace, layouts: Sequence[Layout] = TOGETHER) -> None:
-    """All of training is timed, with its warm-up and checkpoints."""
+    """All of training is timed, with its warm-up and checkpoints.
+
+    A virtual machine's speed drifts, so the layouts take turns, and each one's median counts.
+    """
     for name in args.cases:
-        case = CASES[name]
+        case, runs = CASES[name], {layout: [] for layout in (ONE_NODE, *layouts)}
+        for turn, layout in product(range(args.turns), runs):
+            runs[layout].append(measured(case, layout, args, turn))
+        medians = {
+            layout: own[0] | {"seconds": np.median([run["seconds"] for run in own])}
+            for layout, own in runs.items()
+        }
         header(name, "Epochs a round", "Seconds", "Speed-up", "Hits@10", "MRR", "Target")
-        alone = measured(case, ONE_NODE, args)
-        for layout in (ONE_NODE, *layouts):
-            found = measured(case, layout, args)
+        alone = medians[ONE_NODE]
+        for layout, found in medians.items():
             gain, loss = alone["seconds"] / found["seconds"], alone["hits@10"] - found["hits@10"]
             is_met = gain >= LEAST_SPEED_UP[case.recipe] and loss <= 0.01
             cells = f"{found['seconds']:.1f}", f"{gain:.2f}"
@@ -275,6 +284,7 @@ def main() -> None:
     parts |= {"quality": quality, "crowd": crowd, "model": model}
     parser = command_line(__doc__, list(parts))
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="to time")
+    parser.add_argument("--turns", type=int, default=1, help="runs of each layout that is timed")
     args = parser.parse_args()
     args.runs = args.runs.absolute()
     args.runs.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from threading import Semaphore
 
 import pyarrow as pa
 
+from dtransx.cluster.table_memory import TABLE_MEMORY
 from dtransx.cluster.worker import Worker
 
 IDLE_BYTES = 300 << 20  # a worker with its libraries loaded
@@ -39,6 +40,7 @@ def tasks_at_once(threads: int, memory: int) -> int:
 
 def release_memory() -> None:
     """Hand freed memory back to the system. Allocators keep it, and training will need it."""
+    TABLE_MEMORY.release()
     pa.default_memory_pool().release_unused()
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
@@ -73,5 +75,6 @@ def in_turn(beside: int = 0) -> Iterator[None]:
     It waits while the worker has no memory for one more such task, and releases memory afterwards.
     ``beside`` is the bytes that such tasks share.
     """
+    TABLE_MEMORY.release()  # the budget leaves no room for what training has kept
     with _limit_on_tasks(beside), releasing_memory():
         yield

@@ -15,7 +15,7 @@ from dtransx.shards.pib import PIB
 from dtransx.shards.replica import Payload, Replica
 from dtransx.store.folder import Folder
 
-_BYTES_PER_TASK = 16 << 20  # of small blocks; a task costs as much as merging a few megabytes
+_BYTES_PER_TASK = 48 << 20  # of small blocks; a task costs as much as merging ten megabytes
 
 Workers = Sequence[Sequence[str | None]]  # by group and node
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dtransx.cluster.table_memory import TABLE_MEMORY
 from dtransx.cuda.arrays import enough_memory
 from dtransx.cuda.device_rows import AnyRows, any_on_device
 from dtransx.kernels.arithmetic import add_change
@@ -44,7 +45,8 @@ class Sum:
         self, base: AnyRows, adding: np.ndarray, restore: Callable[[np.ndarray, np.ndarray], None]
     ) -> None:
         self._base, self._adding = np.asarray(base), adding
-        self._out, self._moved = self._base.copy(), np.zeros(len(base), bool)
+        self._out, self._moved = TABLE_MEMORY.empty(self._base.shape), np.zeros(len(base), bool)
+        self._out[:] = self._base
         self._restore = restore
 
     def add(self, ids: np.ndarray, rows: AnyRows, weights: np.ndarray) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dtransx.cluster.table_memory import TABLE_MEMORY
 from dtransx.cuda import arrays as cuda_arrays
 from dtransx.cuda.device_rows import AnyRows, DeviceRows, on_device
 from dtransx.grid import Grid
@@ -44,7 +45,7 @@ class HostBuffer(BlockBuffer):
 
     def load(self, blocks: Sequence[int]) -> np.ndarray:
         spans = _spans(self._grid, blocks)
-        table = np.empty((spans[blocks[-1]].stop, self._width), np.float32)
+        table = TABLE_MEMORY.empty((spans[blocks[-1]].stop, self._width))
 
         def copy(block: int) -> None:
             table[spans[block]] = on_host(self._blocks[block])
