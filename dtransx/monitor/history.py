@@ -20,24 +20,42 @@ COLUMNS = ("round", "epoch", "loss", "valid_mrr", "seconds", "triples")
 ROUND, EPOCH, LOSS, MRR, SECONDS, TRIPLES = range(len(COLUMNS))
 GROUP_COLUMNS = ("triples", "training_seconds", "waiting_seconds")
 
+OnEpoch = Callable[[dict[str, Any]], object]
+
 
 def _cell(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.0f}" if value.is_integer() else f"{value:.7g}"
+
+
+def _named(names: Sequence[str], row: np.ndarray) -> dict[str, Any]:
+    """Counts are integers. A round that was not validated has no ``valid_mrr``."""
+    return {
+        name: int(value) if name.endswith(("round", "epoch", "triples")) else value
+        for name, value in zip(names, row.tolist(), strict=True)
+        if not math.isnan(value)
+    }
 
 
 class History:
     """Call ``rewind`` first, then ``add`` as rounds end, and ``save`` with checkpoints."""
 
     def __init__(
-        self, run: RunFolder, layout: Layout, stride: int, warn: Callable[[str], None]
+        self,
+        run: RunFolder,
+        layout: Layout,
+        stride: int,
+        warn: Callable[[str], None],
+        on_epoch: OnEpoch | None = None,
     ) -> None:
         self._run, self._layout, self._stride, self._warn = run, layout, stride, warn
         self._names = column_names(len(layout.powers))
         self._file = AppendedFile(run, HISTORY, warn)
+        self._on_epoch, self._told_epoch = on_epoch, 0
         self._clear()
 
     def _clear(self) -> None:
         self._unsaved: list[np.ndarray] = []
+        self._untold: list[np.ndarray] = []
         self._curve, self._width = np.empty((0, len(self._names))), 1
         self._validations: list[list[float]] = []
         self._intact_bytes = 0
@@ -88,6 +106,8 @@ class History:
     def add(self, stats: Sequence[StepStats], epochs: range, seconds: float) -> None:
         rows = round_rows(stats, epochs, seconds, self._stride, self._layout.pib.nodes)
         self._unsaved.append(rows)
+        if self._on_epoch:
+            self._untold.extend(rows)  # as views, which ``validated`` completes too
         self._add_to_curves(rows)
 
     def validated(self, mrr: float) -> None:
@@ -95,6 +115,14 @@ class History:
         row = self._unsaved[-1][-1]
         row[MRR] = mrr
         self._validations.append([float(row[EPOCH]), mrr])
+
+    def tell(self) -> None:
+        """Pass the new rows to ``on_epoch``, but not those of lost work that was repeated."""
+        rows, self._untold = self._untold, []
+        for row in rows:
+            if self._on_epoch and row[EPOCH] > self._told_epoch:
+                self._on_epoch(_named(self._names, row))
+                self._told_epoch = row[EPOCH]
 
     def save(self) -> None:
         """Call this before a checkpoint is published, so that the file is never behind it."""

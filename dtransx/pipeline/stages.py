@@ -6,6 +6,8 @@ from dataclasses import replace
 from distributed import Client
 
 from dtransx.config.stated import Config
+from dtransx.errors import InputError
+from dtransx.monitor.history import OnEpoch
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.configure import configure
 from dtransx.pipeline.evidence import gather_evidence
@@ -23,7 +25,9 @@ from dtransx.store.manifest import Manifest
 from dtransx.store.run import RunFolder
 
 
-def _run_stages(session: Session, request: Request, manifest: Manifest) -> None:
+def run_stages(
+    session: Session, request: Request, manifest: Manifest, on_epoch: OnEpoch | None = None
+) -> None:
     # Files become a stored graph: a vocabulary, and each split as triples of ids.
     if manifest.graph is None:
         manifest = read_graph(session, request, manifest)
@@ -36,7 +40,7 @@ def _run_stages(session: Session, request: Request, manifest: Manifest) -> None:
         plan, manifest = run_trials(session, request, plan, manifest)
 
     # The groups train on their shares and are merged, round after round, with validation.
-    manifest = train(session, plan, manifest)
+    manifest = train(session, plan, manifest, on_epoch)
 
     # Triples that were held out only for early stopping are learned too.
     if manifest.needs_final and manifest.final is None:
@@ -56,7 +60,10 @@ def run(
     overrides: Sequence[str] = (),
     client: Client | None = None,
     overwrite: bool = False,
+    on_epoch: OnEpoch | None = None,
 ) -> TrainedModel:
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch should be a function, not {type(on_epoch).__name__}")
     request = Request.of(config, overrides)
     request.refuse_early(client is not None)
     folder, monitor = RunFolder.at(request.settings.output), Monitor()
@@ -68,6 +75,6 @@ def run(
             monitor.say(f"the run in {folder.folder} is already finished")
         else:
             with start_session(client, request.settings, folder, manifest, monitor) as session:
-                _run_stages(session, request, replace(manifest, machine=session.machine))
+                run_stages(session, request, replace(manifest, machine=session.machine), on_epoch)
             monitor.say(f"the run is in {folder.folder}")
     return TrainedModel(LoadedRun(folder.folder.path, trust_code=True))

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from dtransx.cluster.executor import Executor
 from dtransx.configurator.share_out import share_out
-from dtransx.monitor.history import History
+from dtransx.monitor.history import History, OnEpoch
 from dtransx.monitor.progress import VALIDATING
 from dtransx.pipeline.configure import RunPlan
 from dtransx.pipeline.rounds import Rounds, State
@@ -26,6 +29,16 @@ _DECAY_SHARE = 0.5  # of the epochs before validation levelled off
 _FINAL_SHARE = 0.25  # of the kept model's epochs
 
 
+def validation_mrr(
+    executor: Executor, plan: RunPlan, checkpoint: Checkpoint, triples: np.ndarray
+) -> float:
+    """The test triples do not filter the ranks, or they would have a say in the model."""
+    embedding = Embedding(plan.recipe, checkpoint, plan.settings.needs_gpu)
+    known = partial(known_triples, plan.graph, *{"valid", *plan.graph.learned})
+    ranks = rank_triples(executor, embedding, known, triples, "validate")
+    return figures(ranks[..., FILTERED])["mrr"] or 0.0
+
+
 class _MainTraining(Rounds):
     """From the start values to the stated epoch, or until validation levels off.
 
@@ -34,7 +47,12 @@ class _MainTraining(Rounds):
     """
 
     def __init__(
-        self, session: Session, plan: RunPlan, training_plan: TrainingPlan, manifest: Manifest
+        self,
+        session: Session,
+        plan: RunPlan,
+        training_plan: TrainingPlan,
+        manifest: Manifest,
+        on_epoch: OnEpoch | None,
     ) -> None:
         super().__init__(session, plan, training_plan, manifest)
         training, warn = self._settings, self._monitor.warn
@@ -48,7 +66,7 @@ class _MainTraining(Rounds):
             reached = self._epoch_of(manifest.last) if manifest.last else 0
             self.manifest = replace(manifest, decay=[reached, self._end])
         self._validate_every = training.validate_every if len(self._valid) else None
-        self._history = History(self._run, self._training_plan.layout, self._round_epochs, warn)
+        self._history = History(self._run, training_plan.layout, self._round_epochs, warn, on_epoch)
         self._monitor.history = self._history
         if training.epochs is None and not len(self._valid):
             lack = "there are no validation triples"
@@ -97,6 +115,7 @@ class _MainTraining(Rounds):
             self._monitor.say(
                 f"validation has levelled off; the rate falls until epoch {self._end}"
             )
+        self._history.tell()
 
     def _next_pause(self) -> float:
         if not self._validate_every:
@@ -107,14 +126,12 @@ class _MainTraining(Rounds):
     def _end_round(self, epochs: range, loss: float) -> None:
         self._history.add(self.state.tallies, epochs, self.state.round_seconds)
         super()._end_round(epochs, loss)
+        if self.state.epoch < self._pause:  # that row waits for its validation and its checkpoint
+            self._history.tell()
 
     def _validate(self, checkpoint: Checkpoint) -> None:
-        """The test triples do not filter the ranks, or they would have a say in the model."""
         self._monitor.stage(VALIDATING)
-        embedding = Embedding(self._training_plan.recipe, checkpoint, self._plan.settings.needs_gpu)
-        known = partial(known_triples, self._graph, *{"valid", *self._graph.learned})
-        ranks = rank_triples(self._executor, embedding, known, self._valid, "validate")
-        mrr = figures(ranks[..., FILTERED])["mrr"] or 0.0
+        mrr = validation_mrr(self._executor, self._plan, checkpoint, self._valid)
         self.state.validations.append((self.state.epoch, mrr))
         self._monitor.say(f"epoch {self.state.epoch}: validation MRR {mrr:.4f}")
         self._history.validated(mrr)
@@ -180,9 +197,11 @@ def _training_plan(session: Session, plan: RunPlan, *splits: str) -> TrainingPla
     return session.retrying(share, "scratch")
 
 
-def train(session: Session, plan: RunPlan, manifest: Manifest) -> Manifest:
+def train(
+    session: Session, plan: RunPlan, manifest: Manifest, on_epoch: OnEpoch | None = None
+) -> Manifest:
     training_plan = _training_plan(session, plan, "train")
-    return session.retrying(_MainTraining(session, plan, training_plan, manifest).train)
+    return session.retrying(_MainTraining(session, plan, training_plan, manifest, on_epoch).train)
 
 
 def train_final_pass(session: Session, plan: RunPlan, manifest: Manifest) -> Manifest:
