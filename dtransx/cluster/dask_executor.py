@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -39,6 +40,7 @@ class DaskExecutor(Executor):
 
     ``names`` confines the run to some workers. ``local`` counts those of the run's own cluster,
     which need no checks. Any other needs the same dtransx, and must not make ``check`` raise.
+    With a ``share`` of (i, n), the run has every nth of those workers, from the ith.
     """
 
     def __init__(
@@ -50,9 +52,14 @@ class DaskExecutor(Executor):
         local: int = 0,
         check: Check = lambda _: None,
         warn: Callable[[str], None] = lambda _: None,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         self.client, self.wait_seconds, self.local = client, wait_seconds, local
-        self._supervisor = WorkerSupervisor(client, names, wait_seconds, local, check, warn)
+        self._supervisor = WorkerSupervisor(client, names, wait_seconds, local, check, warn, share)
+        self._alike = partial(
+            DaskExecutor, client, names, wait_seconds, local=local, check=check, warn=warn
+        )
+        self.is_share = share[1] > 1
         self._futures: WeakSet[Future] = WeakSet()
 
     @property
@@ -61,6 +68,14 @@ class DaskExecutor(Executor):
 
     def workers(self) -> list[Worker]:
         return self._supervisor.workers()
+
+    def divided(self, count: int) -> list["DaskExecutor"]:
+        """For so many threads, each with its share of the workers."""
+        return [self._alike(share=(number, count)) for number in range(count)]
+
+    def abandon(self) -> None:
+        """From any thread: end this executor's waits, now and later, with ``ClusterLostError``."""
+        self._supervisor.link.give_up("the run was stopped")
 
     def _compute(self, delayed: Sequence[Any]) -> "list[Future]":
         """As ``Client.compute``, on the run's workers."""

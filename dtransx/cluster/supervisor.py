@@ -29,9 +29,10 @@ class WorkerSupervisor:
         local: int,
         check: Check,
         warn: Callable[[str], None],
+        share: tuple[int, int],
     ) -> None:
         self._client, self._names, self._wait_seconds = client, names, wait_seconds
-        self._local, self._warn = local, warn
+        self._local, self._warn, self._share = local, warn, share
         self._has_begun = False  # once the first workers are there
 
         def admit(worker: Worker) -> str | None:
@@ -48,13 +49,18 @@ class WorkerSupervisor:
         else:
             self._wait_for_first_workers()
         self._require_a_worker()
-        return self._tracker.admitted
+        return self._own()
+
+    def _own(self) -> list[Worker]:
+        """While workers are missing, two shares may have the same one."""
+        admitted, (number, count) = self._tracker.admitted, self._share
+        return admitted[number % len(admitted) :: count]
 
     def restriction(self) -> list[str] | None:
         """The addresses to which new tasks must be confined, if any."""
         tracker = self._tracker
         is_known = self._has_begun and tracker.is_fresh and tracker.admitted
-        workers = tracker.admitted if is_known else self.workers()
+        workers = self._own() if is_known else self.workers()
         # A joined cluster may at any time gain a worker that has passed no check.
         if self._local and len(workers) == len(tracker.everyone):
             return None
@@ -125,7 +131,7 @@ class WorkerSupervisor:
                 break
             time.sleep(TICK)
         if not has_answered:
-            raise self.link.give_up(self._wait_seconds)
+            raise self.link.time_out(self._wait_seconds)
 
     def _has_enough(self) -> bool:
         """The plan counts on each local worker, and elsewhere on the largest. Nannies restart."""

@@ -64,10 +64,13 @@ class SchedulerLink:
     def dismiss(self, address: str, heard: float, is_used: bool) -> Verdict:
         return self._call_handler("dtransx_dismiss", address=address, heard=heard, is_used=is_used)
 
-    def give_up(self, seconds: float) -> ClusterLostError:
+    def give_up(self, why: str) -> ClusterLostError:
         """From now on, every call fails at once with this error."""
-        self._given_up = f"the scheduler at {self.address} has not answered for {seconds:g} s"
-        return ClusterLostError(self._given_up)
+        self._given_up = why
+        return ClusterLostError(why)
+
+    def time_out(self, seconds: float) -> ClusterLostError:
+        return self.give_up(f"the scheduler at {self.address} has not answered for {seconds:g} s")
 
     def _call_handler(self, name: str, **arguments: Any) -> Any:
         call = partial(internals.call_handler, self.client, name, span=self.span, **arguments)
@@ -81,7 +84,7 @@ class SchedulerLink:
         try:
             return within(self._timeout, function, *arguments)
         except NoAnswerError:
-            raise self.give_up(self._timeout) from None
+            raise self.time_out(self._timeout) from None
         except InputError:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from dtransx.config.data import Data
+from dtransx.config.search import Search
 from dtransx.config.section import Amount, Count, Positive, Section, Whole
 
 Device = Literal["cpu", "cuda"]
@@ -214,6 +215,7 @@ class Settings(Section):
         default=False, description="rules and probabilities; default: if no model or loss is named"
     )
     evaluation: Evaluation = Evaluation()
+    search: Search | None = Field(default=None, exclude=True, description="no part of a run")
     cluster: Cluster = Cluster()
     output: str = Field(description="the run folder")
 

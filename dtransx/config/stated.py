@@ -60,6 +60,16 @@ def run_path(path: Any, base: Path, key: str) -> Any:
     return f"s3://{bucket}{posixpath.normpath('/' + inner.lstrip('/'))}".rstrip("/")
 
 
+def _anchor_pieces(value: Any, base: Path) -> Any:
+    """A search's choices may be files of the user's own."""
+    if isinstance(value, dict):
+        return {key: _anchor_pieces(inner, base) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchor_pieces(inner, base) for inner in value]
+    is_file = isinstance(value, str) and value.endswith(".py")
+    return _absolute(value, base, "search.space") if is_file else value
+
+
 def _normalize(raw: Raw, base: Path) -> Raw:
     """Spell out short forms, and anchor relative paths. Doing so again changes nothing."""
     raw = {key: value for key, value in raw.items() if value is not None}
@@ -75,6 +85,8 @@ def _normalize(raw: Raw, base: Path) -> Raw:
         if isinstance(piece := raw.get(kind), dict) and isinstance(name := piece.get("name"), str):
             is_file = name.endswith(".py")
             piece["name"] = _absolute(name, base, f"{kind}.name") if is_file else name.lower()
+    if "search" in raw:
+        raw["search"] = _anchor_pieces(raw["search"], base)
     groups = raw.get("groups", 1)
     if not isinstance(groups, list):
         if type(groups) is not int or not 1 <= groups <= _MOST_GROUPS:

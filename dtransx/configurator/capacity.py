@@ -20,6 +20,7 @@ from dtransx.errors import InputError
 _CLIENT_BYTES = 2**30  # left to the client and the scheduler, but at most a quarter of the memory
 _PROCESS_BYTES = 150 << 20  # of a worker's memory, what it does not share with the others
 _NODES_PER_PROCESS = 4  # they exchange blocks without a socket, but share the GIL
+_SIDE_BY_SIDE_BYTES = 2 << 30  # for each node, or fewer runs divide the machine
 
 
 def suited(workers: Sequence[Worker], device: Device) -> list[Worker]:
@@ -52,14 +53,27 @@ class Capacity:
         return cls(tuple(workers), len(hosts), sum(threads), min(threads))
 
 
-def local_workers(settings: Settings) -> list[Worker]:
-    """The workers that a local cluster would have, known without starting it.
+def _nodes(settings: Settings) -> int:
+    return sum(group.nodes or 1 for group in settings.groups)
+
+
+def runs_at_once(settings: Settings, workers: Sequence[Worker], most: int) -> int:
+    """Each has a worker to itself for every node, so that its plan for memory holds."""
+    if settings.needs_gpu and not all(each.gpu for each in workers):
+        return 1  # a share might have no GPU
+    return max(min(len(workers) // _nodes(settings), most), 1)
+
+
+def local_workers(settings: Settings, runs: int = 1) -> list[Worker]:
+    """The workers that a local cluster would have for up to so many runs at once.
 
     Any GPU workers come first. The others are all alike, and all addresses are made up.
     """
     total = machine_memory()
     gpus = _gpu_bytes(settings)
     cpus = _cpu_threads(settings, max(CPU_COUNT - len(gpus), 1), total)
+    if runs > 1 and not gpus:
+        cpus = _side_by_side(settings, runs, total) or cpus
     # With no CPU worker, the GPU workers also read the data.
     kinds = [(1 if cpus else max(CPU_COUNT // len(gpus), 1), gpu) for gpu in gpus]
     kinds += [(threads, 0) for threads in cpus]
@@ -98,6 +112,16 @@ def _cpu_threads(settings: Settings, cores: int, memory: int) -> list[int]:
         threads *= -(-slots // count)
     _refuse_too_many_workers(settings, count, memory)
     return [threads] * count
+
+
+def _side_by_side(settings: Settings, runs: int, memory: int) -> list[int]:
+    """The threads of each worker, if the machine has room for several runs."""
+    nodes, threads = _nodes(settings), max(group.threads or 1 for group in settings.groups)
+    runs = min(runs, CPU_COUNT // (nodes * threads), memory // (nodes * _SIDE_BY_SIDE_BYTES))
+    if settings.cluster.memory_limit:  # more workers would take more than was allowed for
+        runs = 1
+    count = settings.cluster.workers or runs * nodes
+    return [max(CPU_COUNT // count, threads)] * count if count >= 2 * nodes else []
 
 
 def _refuse_too_many_workers(settings: Settings, count: int, memory: int) -> None:

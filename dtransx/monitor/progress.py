@@ -61,8 +61,8 @@ def _lines(text: str) -> list[str]:
 class Monitor:
     """As a context manager, it also logs the error that ends a run."""
 
-    def __init__(self) -> None:
-        self._terminal = Terminal()
+    def __init__(self, terminal: Terminal | None = None) -> None:
+        self._terminal = terminal or Terminal()
         self._log = Log()
         self._dashboard: Dashboard | None = None
         self._status: Status | None = None
@@ -141,6 +141,13 @@ class Monitor:
             self._unprinted = status if self._terminal.has_bar else None
         if time.monotonic() - self._last_post > _SECONDS_PER_POST:
             self._post()
+
+    def show_count(self, text: str, done: int, total: int) -> None:
+        """Likewise, for a stage that consists of so many runs."""
+        self._terminal.training(text, done, total)
+        if time.monotonic() - self._last_line > _SECONDS_PER_LINE:
+            self._last_line = time.monotonic()
+            self._say_or_log(text)
 
     def _draw(self, status: Status, note: str = "") -> None:
         self._terminal.training(f"{status}  {note}".rstrip(), status.epoch, status.epochs)

@@ -5,6 +5,8 @@ import json
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +32,16 @@ Overrides = Annotated[
 ]
 
 
+@contextmanager
+def _saying_how_to_go_on(what: str, overwrite: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        advice = "the same command " + (f"starts the new {what} again" if overwrite else "resumes")
+        print(f"stopped; {getattr(stop, '__notes__', [advice])[-1]}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
 @app.command()
 def run(
     config: Config,
@@ -39,16 +51,33 @@ def run(
     ] = False,
 ) -> None:
     """Train and evaluate, or resume; print the metrics."""
-    try:
+    with _saying_how_to_go_on("run", overwrite):
         with gc_paused_for_imports():
             from dtransx.pipeline.stages import run as run_stages
 
         model = run_stages(config, overrides or (), overwrite=overwrite)
-    except KeyboardInterrupt as stop:
-        advice = "the same command " + ("starts the new run again" if overwrite else "resumes")
-        print(f"stopped; {getattr(stop, '__notes__', [advice])[-1]}", file=sys.stderr)
-        raise typer.Exit(1) from None
     print(json.dumps(model.metrics, indent=2))
+
+
+@app.command()
+def search(
+    config: Config,
+    overrides: Overrides = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Begin a new search. Earlier winners' runs stay.")
+    ] = False,
+) -> None:
+    """Compare settings on validation triples, or resume; test the best."""
+    with _saying_how_to_go_on("search", overwrite):
+        with gc_paused_for_imports():
+            from dtransx.pipeline.search_request import missing_extra
+
+            if problem := missing_extra():
+                raise InputError(problem)
+            from dtransx.pipeline.search import search as run_search
+
+        result = run_search(config, overrides or (), overwrite=overwrite)
+    print(json.dumps(result, indent=2))
 
 
 @app.command()

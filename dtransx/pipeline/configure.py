@@ -46,7 +46,8 @@ def configure(session: Session, request: Request, manifest: Manifest) -> tuple[R
     run, monitor, workers = session.run, session.monitor, session.workers()
     graph, settings, origin = run.graph(manifest), request.settings, None
     if manifest.last is None:
-        capacity = Capacity.local(workers) if session.executor.local else Capacity.of(workers)
+        has_machine = session.executor.local and not session.executor.is_share
+        capacity = Capacity.local(workers) if has_machine else Capacity.of(workers)
         settings, origin = request.resolved(capacity, graph), request.origin
     lack = None
     if manifest.evidence is None:

@@ -17,11 +17,12 @@ from dtransx.models.recipes.complete_settings import complete
 from dtransx.models.recipes.gradient_check import GradientError, check_gradients
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.models.recipes.user_files import pointing_into
-from dtransx.store.folder import Folder
+from dtransx.store.folder import Folder, copy_files
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import RunFolder
 from dtransx.triples.prepare import prepare
 from dtransx.update.origin import Origin, trace_ancestry
+from dtransx.update.origin_rows import ADDED_BY_UPDATE
 from dtransx.update.start_values import prepare_update
 
 
@@ -30,12 +31,14 @@ class Request:
     settings: Settings
     sources: dict[str, str]  # of the user's own pieces
     keys: set[str]  # that the user stated
+    is_compared: bool = False  # with others in a search, on validation triples
+    stored: Folder | None = None  # the graph of the same data, if that has been read
 
     @classmethod
     def of(cls, config: Config, overrides: Sequence[str]) -> "Request":
         raw = stated(config, overrides)
         keys = {key for key, value in flatten(raw) if value is not None}
-        return cls(*complete(raw), {key for key in keys if not key.startswith("data.")})
+        return cls(*complete(raw), {k for k in keys if not k.startswith(("data.", "search."))})
 
     @property
     def recipe(self) -> Recipe:
@@ -51,7 +54,7 @@ class Request:
     def needs_validation(self) -> bool:
         """Whether to hold out validation triples if there are none."""
         asks_evidence = self.settings.evidence and "evidence" in self.keys
-        return self.settings.training.epochs is None or asks_evidence
+        return self.settings.training.epochs is None or asks_evidence or self.is_compared
 
     def refuse_early(self, has_client: bool) -> None:
         """What can be refused before the output folder is touched, or any input is fetched."""
@@ -79,11 +82,13 @@ class Request:
                     found.append(f"{name}: {error}")
         return found
 
-    def read(self, folder: Folder, executor: Executor) -> StoredGraph:
-        """Store the graph and, for an update, how it descends from its origin's."""
-        training, origin = self.settings.training, self.origin
-        ancestry = trace_ancestry(origin, training.freeze) if origin else None
-        graph = prepare(
+    def _store_graph(self, folder: Folder, executor: Executor) -> StoredGraph:
+        if self.stored:  # what an update adds to it depends on the seed and the model
+            executor.map("copy-graph", copy_files, [(self.stored, folder, ADDED_BY_UPDATE)])
+            return StoredGraph(folder)
+        origin = self.origin
+        ancestry = trace_ancestry(origin, self.settings.training.freeze) if origin else None
+        return prepare(
             self.settings.data,
             folder,
             executor,
@@ -91,19 +96,23 @@ class Request:
             of_all_relations=self.settings.evidence,
             ancestry=ancestry,
         )
-        if origin:
-            prepare_update(executor, self.recipe, graph, origin, training.seed)
+
+    def read(self, folder: Folder, executor: Executor) -> StoredGraph:
+        """Store the graph and, for an update, how it descends from its origin's."""
+        graph = self._store_graph(folder, executor)
+        if origin := self.origin:
+            prepare_update(executor, self.recipe, graph, origin, self.settings.training.seed)
             origin.copy_blend(folder)
         return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:
         settings = resolve(self.settings, capacity, sizes_of(self.recipe, graph), self.keys)
-        if self._leaves_weight_open and (weight := self._origins_weight):
+        if self.leaves_weight_open and (weight := self._origins_weight):
             return settings.with_weight(weight)
         return settings
 
     @property
-    def _leaves_weight_open(self) -> bool:
+    def leaves_weight_open(self) -> bool:
         has_weight = bool(self.settings.regularizer.options.get("weight"))
         return has_weight and "regularizer.weight" not in self.keys
 
@@ -119,7 +128,7 @@ class Request:
         can_try = graph.count("valid") > 0 and not isinstance(
             self.recipe.compiled.model, DenseModel
         )
-        return can_try and self._leaves_weight_open and not self._origins_weight
+        return can_try and self.leaves_weight_open and not self._origins_weight
 
     def describe_recipe(self, settings: Settings, graph: StoredGraph) -> Iterator[str]:
         """A line for each section of the resolved ``settings`` that decides what is learned."""

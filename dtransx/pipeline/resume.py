@@ -30,18 +30,22 @@ def _comparable(sections: dict[str, Any], sources: dict[str, str]) -> dict[str, 
     return {"groups": len(sections["groups"]), "evidence": False} | flat
 
 
-def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
-    """Like an input file, an origin may move but not change. It may also be gone."""
+def refuse_changed_origin(recorded: dict[str, Any] | None, settings: Settings) -> bool:
+    """Like an input file, an origin may move but not change. Returns whether it is still there."""
     path = settings.training.start_from
-    origin = RunFolder.at(path).manifest() if path and before.origin else None
-    if origin is None or before.origin is None:
-        return before
-    if Path(str(origin.result)).name != before.origin["checkpoint"]:
+    origin = RunFolder.at(path).manifest() if path and recorded else None
+    if origin and recorded and Path(str(origin.result)).name != recorded["checkpoint"]:
         raise InputError(
             f"training.start_from: the model in {path} is not the one that the run in "
             f"{settings.output} started from; {_ADVICE}"
         )
-    training = before.settings["training"] | {"start_from": path}
+    return origin is not None
+
+
+def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
+    if not refuse_changed_origin(before.origin, settings):
+        return before
+    training = before.settings["training"] | {"start_from": settings.training.start_from}
     return replace(before, settings=before.settings | {"training": training})
 
 
@@ -93,11 +97,14 @@ class Start(NamedTuple):
     is_finished: bool
 
 
-def begin_or_resume(request: Request, run: RunFolder, overwrite: bool) -> Start:
+def begin_or_resume(
+    request: Request, run: RunFolder, overwrite: bool, inputs: dict[str, Any] | None = None
+) -> Start:
+    """``inputs`` is the data's fingerprint, from a caller that has taken it."""
     before = None if overwrite else run.manifest()
     # Files that an earlier attempt saw, and that look untouched, are not opened.
     known = before.inputs if before else run.unpublished().get("inputs")
-    inputs = fingerprint(request.settings.data, known)
+    inputs = inputs or fingerprint(request.settings.data, known)
     if before is None:
         manifest = Manifest(stated=sorted(request.keys), sources=request.sources, inputs=inputs)
         return Start(request, manifest, is_finished=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distributed import Client
 
@@ -32,14 +32,32 @@ class Session:
     def workers(self) -> list[Worker]:
         return self.retrying(lambda: workers_for(self.executor, self.needs_gpu))
 
+    def for_run(self, run: RunFolder, monitor: Monitor) -> "Session":
+        """Another run on the same workers."""
+        retrying = Recovery(self.executor, run, monitor)
+        return replace(self, run=run, monitor=monitor, retrying=retrying)
+
+    def divided(self, count: int) -> list["Session"]:
+        """For so many runs at once, each with its share of the workers."""
+        shares = (replace(self, executor=each) for each in self.executor.divided(count))
+        return [share.for_run(self.run, self.monitor) for share in shares]
+
 
 @contextmanager
 def start_session(
-    client: Client | None, settings: Settings, run: RunFolder, manifest: Manifest, monitor: Monitor
+    client: Client | None,
+    settings: Settings,
+    run: RunFolder,
+    manifest: Manifest,
+    monitor: Monitor,
+    runs: int = 1,
 ) -> Iterator[Session]:
-    """On the caller's client, on the scheduler that the settings name, or on a new cluster."""
+    """On the caller's client, on the scheduler that the settings name, or on a new cluster.
+
+    A new one is made for up to so many ``runs`` at once.
+    """
     cluster = settings.cluster
-    local = local_workers(settings) if client is None and not cluster.address else []
+    local = local_workers(settings, runs) if client is None and not cluster.address else []
     monitor.stage("starting the cluster" if local else "joining the cluster")
     with connect(settings, local, client) as client, ExitStack() as stack:
         check = WorkerCheck(client, settings, run, manifest)

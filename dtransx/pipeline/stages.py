@@ -9,7 +9,7 @@ from dtransx.config.stated import Config
 from dtransx.errors import InputError
 from dtransx.monitor.history import OnEpoch
 from dtransx.monitor.progress import Monitor
-from dtransx.pipeline.configure import configure
+from dtransx.pipeline.configure import RunPlan, configure
 from dtransx.pipeline.evidence import gather_evidence
 from dtransx.pipeline.reading import read_graph
 from dtransx.pipeline.recovery import advising_how_to_resume
@@ -25,9 +25,7 @@ from dtransx.store.manifest import Manifest
 from dtransx.store.run import RunFolder
 
 
-def run_stages(
-    session: Session, request: Request, manifest: Manifest, on_epoch: OnEpoch | None = None
-) -> None:
+def plan_run(session: Session, request: Request, manifest: Manifest) -> tuple[RunPlan, Manifest]:
     # Files become a stored graph: a vocabulary, and each split as triples of ids.
     if manifest.graph is None:
         manifest = read_graph(session, request, manifest)
@@ -38,6 +36,13 @@ def run_stages(
     # Short trials on validation triples choose the regularizer's weight, unless it is stated.
     if manifest.last is None and request.needs_trials(plan.graph):
         plan, manifest = run_trials(session, request, plan, manifest)
+    return plan, manifest
+
+
+def run_stages(
+    session: Session, request: Request, manifest: Manifest, on_epoch: OnEpoch | None = None
+) -> None:
+    plan, manifest = plan_run(session, request, manifest)
 
     # The groups train on their shares and are merged, round after round, with validation.
     manifest = train(session, plan, manifest, on_epoch)
@@ -70,6 +75,8 @@ def run(
     with folder.claim(monitor.say, overwrite), advising_how_to_resume(folder, overwrite), monitor:
         for finding in request.try_user_pieces():
             monitor.warn(finding)
+        if request.settings.search:
+            monitor.say("the search section is for dtransx search; this is one run without it")
         request, manifest, is_finished = begin_or_resume(request, folder, overwrite)
         if is_finished:
             monitor.say(f"the run in {folder.folder} is already finished")

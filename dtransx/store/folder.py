@@ -1,7 +1,8 @@
 """Files under one folder, written whole and durably. All of the store goes through here."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -119,3 +120,15 @@ class Folder:
     def remove_many(self, names: Iterable[str]) -> None:
         """Files, not folders, in as few requests as can be. Missing ones are no error."""
         self._storage.remove_files([self._at(name) for name in names])
+
+
+def copy_files(source: Folder, target: Folder, but: Collection[str] = ()) -> None:
+    """All that is in a folder, which has no empty one. ``Folder.sync`` makes the copy durable."""
+    for name in source.names():
+        if name in but:
+            continue
+        if (source / name).names():
+            copy_files(source / name, target / name)
+        else:
+            with source.checked(name) as file, target.create(name, durable=False) as copy:
+                shutil.copyfileobj(file, copy)

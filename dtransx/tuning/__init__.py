@@ -1,1 +1,5 @@
-"""Choosing the settings that the user left open, by short trials on validation triples."""
+"""Choosing settings on validation triples.
+
+Within a run, short trials on a sample choose the regularizer's weight: ``sample``, ``trial`` and
+``weight``. ``search/`` is for ``dtransx search``, whose trials are whole runs of any settings.
+"""

@@ -24,9 +24,12 @@ from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.labels import TEXT, Labels
+from dtransx.store.manifest import CLASSIFIERS, EVIDENCE_INDEX
 from dtransx.update.origin import Origin
 
 KINDS = {PARTITIONED: "entities", REPLICATED: "relations"}  # those whose rows have labels
+_FOLDER = "origin"
+ADDED_BY_UPDATE = (_FOLDER, CLASSIFIERS, EVIDENCE_INDEX)  # to its graph's folder
 _SUMMARY, _ROW, _DIGEST = "lineage.json", np.dtype("<i4"), np.dtype("<u8")
 
 
@@ -46,7 +49,7 @@ class OriginRows:
 
     @classmethod
     def beside(cls, graph: Folder) -> "OriginRows":
-        return cls(graph / "origin")
+        return cls(graph / _FOLDER)
 
     def _match(self, kind: str, ours: Labels, theirs: Labels) -> dict[str, int]:
         """Write one kind's map, and count its labels."""

@@ -88,9 +88,9 @@ def certificates(folder):
 class Job:
     """The command, in a process group of its own, as a shell would start it."""
 
-    def __init__(self, *arguments, variables=None):
+    def __init__(self, *arguments, variables=None, command="run"):
         self.process = subprocess.Popen(
-            [*COMMAND, "run", *map(str, arguments)],
+            [*COMMAND, command, *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -22,9 +22,9 @@ def follow(client, tmp_path):
 def test_it_gets_the_rows_of_the_history(follow, train, tmp_path, groups):
     rows = []
     assert bits(follow(rows.append, groups=groups)) == bits(train(**VALIDATED, groups=groups))
-    pd.testing.assert_frame_equal(
-        pd.DataFrame(rows), pd.read_csv(tmp_path / "followed" / "history.csv"), check_like=True
-    )
+    history = pd.read_csv(tmp_path / "followed" / "history.csv")
+    pd.testing.assert_frame_equal(pd.DataFrame(rows), history, check_like=True, check_dtype=False)
+    assert type(rows[0]["epoch"]) is int
     assert [row["epoch"] for row in rows if "valid_mrr" in row] == [3, 6]
 
 

@@ -1,0 +1,1 @@
+"""What a search tries, remembers and writes. ``pipeline/search.py`` drives it."""
