@@ -263,7 +263,7 @@ def _add_to_menu(application: Any, name: str) -> None:
         status.handlers[0]._func.args[1]["pages"].append(name)
 
 
-def add_page(scheduler: Any, name: str, handler: type) -> str:
+def add_page(scheduler: Any, name: str, handler: type, in_menu: bool = True) -> str:
     """Serve a page beside Dask's own, unless it is there, and return its path.
 
     ``handler`` is a Tornado ``RequestHandler`` that takes the ``scheduler``.
@@ -274,7 +274,8 @@ def add_page(scheduler: Any, name: str, handler: type) -> str:
     if name not in application.settings:
         application.add_handlers(".*", [(re.escape(path), handler, {"scheduler": scheduler})])
         application.settings[name] = True
-        after_panels(scheduler, lambda: _add_to_menu(application, name))
+        if in_menu:
+            after_panels(scheduler, lambda: _add_to_menu(application, name))
     return path
 
 
@@ -283,5 +284,9 @@ def metadata(scheduler: Any, key: str) -> dict[str, Any]:
     return scheduler.get_metadata([key], {})
 
 
-def has_client(scheduler: Any, client_id: str) -> bool:
-    return client_id in scheduler.clients
+def client_silence(scheduler: Any, client_id: str) -> float | None:
+    """The seconds since a client's last heartbeat, or None if it has left."""
+    from distributed.metrics import time
+
+    state = scheduler.clients.get(client_id)
+    return None if state is None else time() - state.last_seen

@@ -1,6 +1,6 @@
 """The rules that support an answer, each with the facts of the graph that make it apply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -24,11 +24,13 @@ from dtransx.evidence.matches import (
 )
 from dtransx.evidence.paths import walk
 from dtransx.evidence.rules import FEWEST_HITS, Rules, confidence
+from dtransx.kernels.model import HEAD
 
 Triple = tuple[int, int, int]
 
 _PER_STEP = 0.85  # a longer rule is harder to follow, and more often confident by chance
 _PEER_STEPS = 2  # to the shared fact, and on to the peers
+_WALKS = 24  # from the entities that have a relation, to find its strongest rules
 
 
 def _merit(hits: Any, cases: Any, steps: Any) -> Any:
@@ -106,3 +108,33 @@ def all_reasons(index: GraphIndex, rules: Rules, edges: np.ndarray) -> list[Reas
         _, role, answer = edges[at].tolist()
         reasons += [_reason(each, answer, role & 1, work) for each in found.tolist()]
     return sorted(reasons, key=lambda reason: -reason.confidence)
+
+
+def strongest_rules(
+    index: GraphIndex, rules: Rules, relations: Iterable[int], count: int
+) -> Iterator[list[tuple[Triple, Reason]]]:
+    """For each relation, the path rules of most merit, each with a triple that it applies to.
+
+    A rule is stored as a hash of its steps, so it is found by walking from some of the entities
+    that have the relation. They are of the side with fewer answers each, as in AMIE.
+    """
+    work, table = Workspace.empty(index, rules), rules.paths
+    for relation in relations:
+        side = int(rules.sizes[2 * relation : 2 * relation + 2, 1].argmax())
+        role, is_for_head = 2 * relation + side, side == HEAD
+        found: dict[int, tuple[Triple, Reason]] = {}
+        merits: dict[int, float] = {}
+        for given in index.owners(np.flatnonzero(index.roles == role)[:_WALKS]).tolist():
+            look_up_rules(rules, role, walked := walk(index, given, work.paths), work)
+            kinds = np.flatnonzero(work.rules[:walked] >= 0)
+            rows = work.rules[kinds]
+            merit = _merit(table.hits[rows], table.cases[rows], work.paths.lengths[kinds])
+            for at in np.argsort(-merit, kind="stable")[:count].tolist():
+                if (row := int(rows[at])) not in found:
+                    path = int(work.paths.first[kinds[at]])
+                    end, counts = int(work.paths.ends[path]), (table.hits[row], table.cases[row])
+                    reason = _reason(
+                        [0, PATH, *map(int, counts), path, -1, -1], end, is_for_head, work
+                    )
+                    found[row], merits[row] = (as_triple(given, role, end), reason), merit[at]
+        yield [found[row] for row in sorted(found, key=lambda row: -merits[row])[:count]]

@@ -6,5 +6,6 @@ A run tells its ``Monitor`` (``progress``) what happens, which passes it on::
     training's Status           -> terminal (a bar), log (now and then), dashboard
 
 The run adds each round to its ``history``, which writes history.csv and gives the curves to the
-dashboard and, at the end, to the ``report``. Both are drawn by ``pages``, from ``templates/``.
+dashboard and, at the end, to the ``report``. Both are drawn by ``pages``, from ``templates/``,
+and show ``labels`` as text.
 """

@@ -4,28 +4,20 @@ Whatever a template is given is escaped, so a label is never markup.
 """
 
 import math
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from hashlib import sha256
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from numpy.typing import ArrayLike
 
-from dtransx.triples.reading.counts import escape
-
-if TYPE_CHECKING:
-    from dtransx.store.labels import Labels
+from dtransx.monitor import labels
 
 WIDTH, HEIGHT = 360, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, WIDTH - 16, 8, HEIGHT - 36
-
-
-def display_names(labels: "Labels", ids: ArrayLike, limit: int = 160) -> list[str]:
-    """Short, printable text, with the display name first where there is one."""
-    pairs = zip(labels.take(ids), labels.display(ids), strict=True)
-    return [escape(f"{name} ({label})" if name else label, limit) for label, name in pairs]
 
 
 def clock(seconds: float) -> str:
@@ -34,6 +26,10 @@ def clock(seconds: float) -> str:
 
 def _duration(seconds: float) -> str:
     return clock(seconds) if seconds >= 60 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+
+
+def _counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 @cache
@@ -49,11 +45,15 @@ def _environment() -> Environment:
     environment.globals["chart"] = chart
     environment.filters.update(
         clock=clock,
+        digest=lambda script: b64encode(sha256(script.encode()).digest()).decode(),
         compact=compact,
         duration=_duration,
-        printable=escape,
+        printable=labels.text,
+        words=labels.words,
+        counted=_counted,
         commas="{:,.0f}".format,
         percent="{:.0%}".format,
+        chance=lambda value: "< 0.01" if value < 0.005 else f"{min(value, 0.99):.2f}",
         figure=lambda value: "–" if value is None else f"{value:.3f}",
     )
     return environment

@@ -4,18 +4,21 @@ import math
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from dtransx.errors import InputError, RunError
 from dtransx.monitor.log import Log, timestamp
 from dtransx.monitor.terminal import Terminal
+from dtransx.store.manifest import LOG
 from dtransx.store.run import RunFolder
-from dtransx.triples.reading.counts import escape
+from dtransx.triples.reading.counts import as_typed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -55,7 +58,14 @@ class Status:
 
 def _lines(text: str) -> list[str]:
     """Safe to print, since a message may quote a user's label."""
-    return [escape(line, _LONGEST_LINE) for line in text.split("\n")]
+    return [as_typed(line, _LONGEST_LINE) for line in text.split("\n")]
+
+
+def _reason(error: Exception) -> str:
+    """Why a run failed."""
+    if isinstance(error, InputError | RunError | OSError):
+        return " ".join(_lines(str(error)))
+    return " ".join(_lines(f"{type(error).__name__}: {error} ({LOG} has the traceback)"))
 
 
 class Monitor:
@@ -72,6 +82,9 @@ class Monitor:
         self.history: History | None = None
         self.warnings: list[str] = []
         self.timings: dict[str, float] = defaultdict(float)  # seconds, by stage
+        self.steps: dict[str, list[str]] = {}  # by stage, in the order in which those began
+        self.trials: dict[str, dict[float, float | None]] = {}  # a setting's values and their MRR
+        self.results: dict[str, Any] = {}  # for the live page to end with
 
     def __enter__(self) -> Self:
         return self
@@ -125,11 +138,40 @@ class Monitor:
         if name not in self.timings and name != VALIDATING:
             self._say_or_log(name)
         self._stage, self._stage_began = name, now
+        self.steps.setdefault(name, [])
         if is_training and self._status:
             self._draw(self._status, "" if name == TRAINING else name)
         else:
             self._terminal.stage(name)
         self._post()
+
+    def step(self, text: str) -> None:
+        """Tell the live page how far the current stage has come."""
+        steps, text = self.steps.setdefault(self._stage, []), as_typed(text, _LONGEST_LINE)
+        if text in steps:  # lost work is repeated from there
+            del steps[steps.index(text) :]
+        steps.append(text)
+        self._post()
+
+    def follow_trials(
+        self, setting: str, values: Sequence[float], results: Iterable[np.ndarray]
+    ) -> list[np.ndarray]:
+        """The reciprocal ranks that each value gets. The live page shows them as they come."""
+        tried, found = self.trials.setdefault(setting, {}), []
+        tried |= dict.fromkeys(values)
+        self._post()
+        for value, ranks in zip(values, results, strict=True):
+            found.append(ranks)
+            tried[value] = float(ranks.mean())
+            self._post()
+        return found
+
+    def stages(self) -> dict[str, Any]:
+        """What the pages show of the stages so far, as JSON."""
+        return {
+            "all": [(name, self.timings.get(name), steps) for name, steps in self.steps.items()],
+            "trials": [(name, sorted(tried.items())) for name, tried in self.trials.items()],
+        }
 
     def show(self, status: Status) -> None:
         """The bar follows every status; lines and the live page only one now and then."""
@@ -152,33 +194,38 @@ class Monitor:
     def _draw(self, status: Status, note: str = "") -> None:
         self._terminal.training(f"{status}  {note}".rstrip(), status.epoch, status.epochs)
 
-    def _post(self, ending: str | None = None) -> None:
+    def _post(self, ending: str | None = None, **outcome: Any) -> None:
         if self._dashboard:
             view: dict[str, Any] = {
                 "stage": self._stage,
+                "stages": self.stages(),
+                "is_training": self._stage in (TRAINING, VALIDATING),
                 "ending": ending,
                 "status": asdict(self._status) if self._status else None,
                 "history": self.history.overview() if self.history else None,
                 "warnings": self.warnings,
             }
-            self._dashboard.post(view)
+            self._dashboard.post(view | outcome)
             self._last_post = time.monotonic()
 
     @contextmanager
-    def dashboard(self, client: "Client", name: str) -> Iterator[None]:
+    def dashboard(self, client: "Client", run: RunFolder) -> Iterator[None]:
         """Show the run on a page of this client's dashboard."""
         from dtransx.monitor.dashboard import Dashboard
 
         try:
-            self._dashboard = Dashboard(client, name, self.warn)
+            self._dashboard = Dashboard(client, run.folder, self.warn)
             self.say(f"dashboard: {self._dashboard.link}")
         except Exception as error:  # it depends on parts of Dask that are not public
             self.warn(f"the dashboard has no dtransx page, and the run goes on: {error!r}")
         try:
             yield
-            self._post("finished")
-        except BaseException as error:
-            self._post("failed" if isinstance(error, Exception) else "stopped")
+            self._post("finished", **self.results)
+        except Exception as error:
+            self._post("failed", reason=_reason(error), is_saved=run.has_published)
+            raise
+        except BaseException:
+            self._post("stopped", is_saved=run.has_published)
             raise
         finally:
             self._dashboard = None

@@ -94,7 +94,9 @@ def _gather(session: Session, recipe: Recipe, manifest: Manifest) -> str | None:
     classifiers, fitted_on = None, before.count("valid")
     if fitted_on and not _keeps_origin_blend(before):
         # Neither these vectors nor these rules have seen a validation triple.
+        session.monitor.step("counting rules in the graph")
         write_rules(executor, before, scratch)
+        session.monitor.step(f"fitting their blend on {fitted_on:,} validation triples")
         kept = Embedding(recipe, run.checkpoint(manifest.kept))
         sources = sources_on_workers(kept, before, scratch)
         classifiers = fit_classifiers(executor, before, sources, scratch)
@@ -107,6 +109,7 @@ def _gather(session: Session, recipe: Recipe, manifest: Manifest) -> str | None:
     if before.learned == after.learned and scratch.exists(RULES):
         folder.write(RULES, scratch.read(RULES))
     else:
+        session.monitor.step("counting rules in all the learned triples")
         write_rules(executor, after, folder)
     write_arrays(folder, CLASSIFIERS, classifiers)
     folder.write_json(EVIDENCE_INDEX, {"fitted_on": fitted_on})

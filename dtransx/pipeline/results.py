@@ -33,7 +33,7 @@ def _rank(
     evidence: Folder | None,
 ) -> tuple[Totals, Totals, Ranked]:
     """The sums of a split's ranks, by the vectors and with any evidence; and a sample."""
-    answers = Totals()
+    answers, kept_answers = Totals(), []
     totals, step, done, kept = Totals(), sample_step(graph.count(split), quality.MOST_RANKED), 0, []
     for triples in split_batches(graph, split, _RANKED_AT_ONCE):
         ranks = rank_triples(
@@ -47,7 +47,10 @@ def _rank(
             sources = sources_on_workers(embedding, graph, evidence)
             found = rank_answers(executor, graph, evidence, sources, triples, ranks[..., FILTERED])
             answers.add(np.stack([found, found], axis=-1))
-    return totals, answers, Ranked(*map(np.concatenate, zip(*kept, strict=True)))
+            kept_answers.append(found[some])
+    triples, ranks = map(np.concatenate, zip(*kept, strict=True))
+    with_evidence = np.concatenate(kept_answers) if evidence else None
+    return totals, answers, Ranked(triples, ranks, with_evidence)
 
 
 def _training_metrics(run: RunFolder, manifest: Manifest, triples: int) -> dict[str, Any]:
@@ -78,6 +81,7 @@ def evaluate(session: Session, plan: RunPlan, manifest: Manifest) -> dict[str, R
     # The result may have learned the validation triples, and the kept checkpoint has not.
     for split, path in (("valid", manifest.kept), ("test", manifest.result)):
         if split in graph.splits:
+            session.monitor.step(f"{split}: ranking {graph.count(split):,} triples")
             embedding = Embedding(plan.recipe, run.checkpoint(path), session.needs_gpu)
             # The blend was fitted on the validation triples, so it has no figure on them.
             evidence = (

@@ -72,7 +72,7 @@ def start_session(
         stack.callback(executor.cancel_all)  # a caller's client lives on
         retrying = Recovery(executor, run, monitor)
         retrying(lambda: workers_for(executor, settings.needs_gpu))
-        stack.enter_context(monitor.dashboard(client, run.folder.name))
+        stack.enter_context(monitor.dashboard(client, run))
         if found := difference(manifest.machine, check.machine):
             monitor.warn(f"the run began on another machine ({found}), {NO_REPEAT}")
         machine = manifest.machine or check.machine

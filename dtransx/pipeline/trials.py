@@ -32,9 +32,11 @@ def _choose(session: Session, request: Request, plan: RunPlan) -> Settings:
 
     def try_weights(weights: list[float]) -> list[np.ndarray]:
         trials = (Trial.of(settings.with_weight(each), request.sources, sample) for each in weights)
-        return executor.map("trial", Trial.reciprocal_ranks, [(trial,) for trial in trials])
+        found = executor.stream("trial", Trial.reciprocal_ranks, [(trial,) for trial in trials])
+        return session.monitor.follow_trials("regularizer.weight", weights, found)
 
     weight, tried = search(default, try_weights)
+    session.monitor.step(f"chose regularizer.weight {weight}")
     session.monitor.say(
         f"chose regularizer.weight {weight}; validation MRR in trials on {len(sample.train):,} "
         "triples: " + ", ".join(f"{mrr:.3f} at {each:.2g}" for each, mrr in tried.items())

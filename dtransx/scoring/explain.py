@@ -69,6 +69,12 @@ class _Words:
         return f"if {' and '.join(body)}, then {self._clause(triple, ends)}"
 
 
+def rule_texts(graph: StoredGraph, cases: Sequence[tuple[Triple, Reason]]) -> list[str]:
+    """Each reason's rule in words, from a triple that it applies to."""
+    words = _Words(graph, [each for triple, reason in cases for each in (triple, *reason.facts)])
+    return [words.rule(*case) for case in cases]
+
+
 def evidence_columns(
     loaded: LoadedRun,
     triples: np.ndarray,

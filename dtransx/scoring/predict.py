@@ -56,6 +56,7 @@ class Predictor:
         self.graph = loaded.graph
         self.k = checked_k(k)
         self.include_known = include_known
+        self.left_out = () if include_known else self.graph.splits  # of heads and tails
         self.candidates = Candidates(self.graph, candidates)
         self._embedding = loaded.embedding
 
@@ -125,7 +126,7 @@ class Predictor:
         order = np.lexsort((sides, queries[:, 1]))
         given = np.where(sides == HEAD, queries[:, 2], queries[:, 0])[order]
         roles = np.column_stack([queries[:, 1], sides])[order]
-        left_out = () if self.include_known else self.graph.splits
+        left_out = self.left_out
         probabilities = np.full((len(queries), self._k), np.nan)
         if evidence := self.loaded.evidence:
             from dtransx.scoring.answers import Offer, best_answers

@@ -5,7 +5,7 @@ from typing import Any
 
 from dtransx.store.graph import GRAPH_INDEX, INHERITED, INHERITED_HELD_OUT, StoredGraph
 from dtransx.triples.reading import counts as reasons
-from dtransx.triples.reading.counts import escape
+from dtransx.triples.reading.counts import as_typed
 
 _FILES_SHOWN = 10
 _HARMLESS = (reasons.EMPTY, reasons.COMMENT, reasons.LEFT_OUT_BY_WHERE)
@@ -42,8 +42,8 @@ def _remarks(split: str, counts: dict[str, Any]) -> Iterator[str]:
 def _copies(graph: StoredGraph) -> list[str]:
     copies = graph.summary.get("copies", [])
     lines = [
-        f"'{escape(each['relation'])}' {'mirrors' if each['mirrors'] else 'repeats'} "
-        f"'{escape(each['of'])}' in {each['shared']:,} of its {each['triples']:,} triples"
+        f"'{as_typed(each['relation'])}' {'mirrors' if each['mirrors'] else 'repeats'} "
+        f"'{as_typed(each['of'])}' in {each['shared']:,} of its {each['triples']:,} triples"
         + ("; a triple and its copy are held out together" if each["held_together"] else "")
         for each in copies[:_COPIES_SHOWN]
     ]
@@ -68,7 +68,7 @@ def _doubts(graph: StoredGraph) -> Iterator[str]:
         )
     if missing := graph.summary.get("missing_ancestor"):
         yield (
-            f"training.start_from comes from {escape(missing, 1000)}, which is gone or has "
+            f"training.start_from comes from {as_typed(missing, 1000)}, which is gone or has "
             "changed; it may have learned any link between old entities, so none is held out"
         )
     if _is_complete(graph):
@@ -126,21 +126,21 @@ def _named(graph: StoredGraph, row: list[str]) -> str:
     for label, labels in zip(row, (graph.entities, graph.relations, graph.entities), strict=True):
         ids = labels.find([label]) if labels.named else [-1]
         name = labels.display(ids)[0] if ids[0] >= 0 else None
-        cells.append(escape(label) + (f" ({escape(name)})" if name else ""))
+        cells.append(as_typed(label) + (f" ({as_typed(name)})" if name else ""))
     return " | ".join(cells)
 
 
 def _file(graph: StoredGraph, file: dict[str, Any]) -> Iterator[str]:
-    yield f"{file['split']}: {escape(file['name'], 1000)}"
+    yield f"{file['split']}: {as_typed(file['name'], 1000)}"
     form = [file["format"], file["compression"], file["encoding"]]
-    yield f"  format:  {escape(', '.join(filter(None, form)))}"
+    yield f"  format:  {as_typed(', '.join(filter(None, form)))}"
     if columns := file["columns"]:
-        roles = ", ".join(f"{role} = {escape(str(column))}" for role, column in columns.items())
+        roles = ", ".join(f"{role} = {as_typed(str(column))}" for role, column in columns.items())
         yield f"  columns: {roles}{'' if file['header'] else ' (no header)'}"
     if ignored := file.get("ignored"):
-        yield f"  ignored: {escape(', '.join(map(str, ignored)), 1000)}"
+        yield f"  ignored: {as_typed(', '.join(map(str, ignored)), 1000)}"
     for number, row in enumerate(file["first_rows"]):
-        shown = _named(graph, row) if len(row) == 3 else " | ".join(map(escape, row))
+        shown = _named(graph, row) if len(row) == 3 else " | ".join(map(as_typed, row))
         yield f"  {'' if number else 'first:':9}{shown}"
     yield f"  rows:    {file['rows']:,}"
     if file["skipped"]:
@@ -166,7 +166,7 @@ def describe(graph: StoredGraph) -> list[str]:
         if labels["named"]:
             line += f", {labels['named']:,} with a display name"
         if labels["unseen"]:
-            examples = ", ".join(map(escape, labels["unseen_examples"]))
+            examples = ", ".join(map(as_typed, labels["unseen_examples"]))
             line += f"; {labels['unseen']:,} unseen in training, such as {examples}"
         lines.append(line)
     return lines + _describe_splits(graph) + _unmatched_names(graph)
@@ -175,7 +175,7 @@ def describe(graph: StoredGraph) -> list[str]:
 def _file_warnings(files: list[dict[str, Any]], where: str) -> list[str]:
     lines = []
     for file in files:
-        name = escape(file["name"], 1000)
+        name = as_typed(file["name"], 1000)
         if causes := [reason for reason in file["skipped"] if reason not in _HARMLESS]:
             lines.append(f"{name}: rows skipped: {_skipped(file, causes)}")
         lines += [f"{name}: {note}" for note in _notes(file)]

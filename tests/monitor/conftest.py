@@ -27,11 +27,23 @@ def open_browser():
     return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="session")
+def _chromium():
     for program in ("chromium", "chromedriver"):
         if not shutil.which(program):
             pytest.skip(f"needs {program} on PATH (Debian: chromium and chromium-driver)")
     pytest.importorskip("selenium")
     with open_browser() as opened:
         yield opened
+
+
+@pytest.fixture
+def browser(_chromium):
+    _chromium.get_log("browser")
+    yield _chromium
+    first, *others = _chromium.window_handles
+    for tab in others:
+        _chromium.switch_to.window(tab)
+        _chromium.close()
+    _chromium.switch_to.window(first)
+    _chromium.get("about:blank")

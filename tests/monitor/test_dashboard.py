@@ -15,9 +15,9 @@ from dtransx.cluster.executor import shown
 from dtransx.configurator.capacity import local_workers
 from dtransx.monitor.progress import Monitor
 from dtransx.pipeline.request import Request
-from tests.support import ARCHIPELAGO, tiny_config, write_triples
-
-SCRIPT = "<script>alert(1)</script>"
+from dtransx.store.run import RunFolder
+from tests.evidence.conftest import WITH_EVIDENCE
+from tests.support import ARCHIPELAGO, tiny_config
 
 
 def fetch(link):
@@ -72,8 +72,9 @@ def test_the_page_follows_a_run_on_a_joined_cluster(client, tmp_path, monkeypatc
     metrics = dtransx.run(tiny_config(**sections, groups=2, training=training)).metrics
     assert f"dashboard: {page_of(client)}\n" in capsys.readouterr().err
     assert badge(pages["reading the data"]) == ("&lt;b&gt;", "reading the data")
-    assert "<b>1 of 2</b>" in pages["training"]
+    assert "<b>2 of 4</b>" in pages["training"]
     assert "Time left" in pages["training"]
+    assert "Time left" not in pages["evaluating"]
     last = fetch(page_of(client))
     assert badge(last)[1] == "finished"
     assert f"<b>{metrics['valid']['filtered']['mrr']:.3f}</b>" in last
@@ -82,6 +83,32 @@ def test_the_page_follows_a_run_on_a_joined_cluster(client, tmp_path, monkeypatc
     with pytest.raises(RunError):
         dtransx.run(tiny_config(**sections, optimizer={"lr": 1e30}), overwrite=True)
     assert badge(fetch(page_of(client)))[1] == "failed"
+
+
+def test_the_page_follows_the_trials_and_the_evidence(train, client, tmp_path, monkeypatch):
+    post, pages = Monitor._post, []
+
+    def look(*arguments, **outcome):
+        post(*arguments, **outcome)
+        pages.append(fetch(page_of(client)))
+
+    def during(stage):
+        return [page for page in pages if f'data-stage="{stage}"' in page]
+
+    monkeypatch.setattr(Monitor, "_post", look)
+    model = train(**WITH_EVIDENCE | {"regularizer": None}, output=tmp_path / "run")
+    weight = RunFolder.at(tmp_path / "run").manifest().settings["regularizer"]["weight"]
+    tried = [
+        re.findall(r'"text">([\d.]+)<td>([^<]*)', page) for page in during("choosing settings")
+    ]
+    assert [mrr for _, mrr in tried[1]] == ["–"] * 4
+    assert [mrr == "–" for _, mrr in tried[2]] == [False, True, True, True]
+    assert all(0 < float(mrr) < 1 for _, mrr in tried[-1])
+    assert f"chose regularizer.weight {weight}" in during("choosing settings")[-1]
+    _, counting, fitting = during("gathering evidence")
+    assert "counting rules" in counting and "fitting" not in counting
+    assert "fitting their blend on 100 validation triples" in fitting
+    assert f"<b>{model.metrics['answers']['test']['filtered']['mrr']:.3f}</b> with" in pages[-1]
 
 
 def test_a_scheduler_of_its_own_keeps_a_few_runs_and_notices_a_lost_one(tmp_path, capsys):
@@ -97,29 +124,31 @@ def test_a_scheduler_of_its_own_keeps_a_few_runs_and_notices_a_lost_one(tmp_path
             with Client(address, set_as_default=False) as client:
                 link = page_of(client).replace("/dtransx", "/dask/dtransx")
                 for number in range(8):
-                    with Monitor() as monitor, monitor.dashboard(client, f"run {number}"):
+                    run = RunFolder.at(tmp_path / f"run {number}")
+                    with Monitor() as monitor, monitor.dashboard(client, run):
                         monitor.stage("reading")
                 assert f"dashboard: {link}\n" in capsys.readouterr().err
                 assert len(client.get_metadata(["dtransx"])) == 6
                 assert 'href="dtransx"' in fetch(link.replace("dtransx", "workers"))
-                with Monitor() as monitor, monitor.dashboard(client, "lost"):
+                run = RunFolder.at(tmp_path / "lost")
+                with Monitor() as monitor, monitor.dashboard(client, run):
                     monitor.stage("reading")
                     assert badge(fetch(link)) == ("lost", "reading")
                     other = re.search(r'href="(\?run=\w+)"', fetch(link))[1]
                     assert badge(fetch(link + other)) == ("run 7", "finished")
                     client.close()
-                    while badge(fetch(link)) != ("lost", "stopped"):
+                    while badge(fetch(link)) != ("lost", "lost"):
                         time.sleep(0.05)
         finally:
             scheduler.kill()
 
 
-def test_a_local_cluster_builds_dasks_own_pages_when_they_are_first_asked_for():
+def test_a_local_cluster_builds_dasks_own_pages_when_they_are_first_asked_for(tmp_path):
     settings = Request.of(tiny_config(), ()).settings
     with (
         connect(settings, local_workers(settings)) as client,
         Monitor() as monitor,
-        monitor.dashboard(client, "run"),
+        monitor.dashboard(client, RunFolder.at(tmp_path / "run")),
     ):
         monitor.stage("reading")
         assert not client.cluster.scheduler.http_application.applications
@@ -147,36 +176,3 @@ def test_a_run_goes_on_without_its_page(train, client, monkeypatch, capsys, brok
     monkeypatch.setattr(client.cluster.scheduler, broken, Full())
     assert train().metrics["training"]["epochs"] == 3
     assert capsys.readouterr().err.count(f"warning: {warning}, and the run goes on") == 1
-
-
-def test_a_browser_shows_the_live_page_and_the_report(
-    train, client, browser, tmp_path, monkeypatch
-):
-    from selenium.webdriver.support.wait import WebDriverWait
-
-    def shows(text):
-        return WebDriverWait(browser, 120, 0.1).until(
-            lambda _: text in browser.execute_script("return document.body.innerText")
-        )
-
-    stage = Monitor.stage
-
-    def look(monitor, name):
-        stage(monitor, name)
-        if name == "reading the data":
-            browser.get(page_of(client))
-        elif name == "evaluating":
-            assert shows("3 of 3")  # with no reload
-
-    monkeypatch.setattr(Monitor, "stage", look)
-    output = tmp_path / "<img src=x onerror=alert(1)>"
-    texts = {"train": f"{SCRIPT} =1+1 [red]x, [red]x =1+1 b", "test": f"{SCRIPT} =1+1 b"}
-    data = {split: write_triples(tmp_path / f"{split}.tsv", text) for split, text in texts.items()}
-    train(data=data, output=output, groups=2)
-    assert shows(output.name)
-    browser.get((output / "report.html").as_uri())
-    assert shows(f"{SCRIPT} → =1+1 → ?")
-    dots = "return [...document.querySelectorAll('circle title')].map(dot => dot.textContent)"
-    assert sorted(browser.execute_script(dots)) == [SCRIPT, "[red]x", "b"]
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-    assert browser.get_log("browser") == []

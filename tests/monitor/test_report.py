@@ -1,3 +1,4 @@
+import html
 import re
 from collections import Counter
 
@@ -5,11 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import dtransx
+from dtransx.evidence.reasons import strongest_rules
 from dtransx.monitor.pages import chart
 from dtransx.monitor.report import baseline, projection
-from dtransx.monitor.report.quality import KINDS
+from dtransx.monitor.report.pace import in_time
+from dtransx.scoring.explain import evidence_columns, rule_texts
 from dtransx.scoring.known import split_triples
+from dtransx.scoring.loaded import LoadedRun
+from dtransx.scoring.lookup import ids_of_triples
 from dtransx.store.run import RunFolder
+from tests.evidence.conftest import TEST, TRAIN, VALID, WITH_EVIDENCE, rows_of
 from tests.support import ARCHIPELAGO, read_triples, write_triples
 
 
@@ -22,10 +29,26 @@ def report(folder):
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
-def rows(page):
-    """The cells of every table."""
+def plain(markup):
+    return html.unescape(re.sub("<[^>]*>", "", markup.replace("<small", " <small"))).strip()
+
+
+def rows(page, table=None):
+    """The cells of every table, or of the one with that id."""
+    if table:
+        page = re.search(f'id="{table}".*?<tbody>(.*?)</table>', page, re.DOTALL)[1]
     found = re.findall(r"<tr.*?</tr>", page, re.DOTALL)
-    return [[cell.strip() for cell in re.findall(r"<td[^>]*>([^<]*)", row)] for row in found]
+    return [[plain(cell) for cell in re.split("<td[^>]*>", row)[1:]] for row in found]
+
+
+def samples_in(page):
+    cards = re.findall(r'sample"><h3>(.*?)<small>→(.*?)→(.*?)</table>', page, re.DOTALL)
+    return [(plain(head), plain(relation), rows(card)) for head, relation, card in cards]
+
+
+def offered(model, head, relation, left_out):
+    found = model.predict(head=head, relation=relation, k=288, include_known=True)
+    return found[[(head, relation, tail) not in left_out for tail in found["tail"]]]
 
 
 def naive_frequency_ranks(splits, triples):
@@ -56,30 +79,135 @@ def test_the_figures_match_the_metrics_and_a_naive_baseline(train, output, monke
     for budget in (1 << 30, 1 << 14):
         np.testing.assert_array_equal(baseline.frequency_ranks(graph, ids, budget), wanted)
 
-    table = rows(report(output))
-    at = next(number for number, row in enumerate(table) if row[:1] == ["100 test"])
-    mrr = model.metrics["test"]["filtered"]["mrr"]
-    assert (table[at][2], table[at + 1][2]) == (f"{mrr:.3f}", f"{(1 / wanted).mean():.3f}")
-    named = {row[0]: row for row in table if row}
+    page, mrr = report(output), model.metrics["test"]["filtered"]["mrr"]
+    assert ["vectors alone", "", f"{mrr:.3f}"] in rows(page)
+    assert ["frequency baseline", "", f"{(1 / wanted).mean():.3f}"] in rows(page)
+    named = {row[0]: row for row in rows(page, "by-relation")}
+    assert set(named) == {relation for _, relation, _ in test}
     assert (named["has_town"][1], named["lies_on"][1], named["road_to"][1]) == ("1-N", "N-1", "N-N")
     lies_on = wanted[[relation == "lies_on" for _, relation, _ in test]]
     assert named["lies_on"][2:5:2] == [str(len(lies_on)), f"{(1 / lies_on).mean():.3f}"]
-    for names in (["1-1", "1-N", "N-1", "N-N"], {relation for _, relation, _ in test}):
-        parts = [named[name] for name in names if named[name][2] != "0"]
-        total = sum(int(row[2]) * float(row[3]) for row in parts)
+    for table in ("by-kind", "by-relation"):
+        total = sum(int(row[2]) * float(row[3]) for row in rows(page, table))
         assert total / 100 == pytest.approx(mrr, abs=1e-3)
-    assert "no better than the frequency baseline" not in report(output)
+    assert "no better than the frequency baseline" not in page
+    assert "has no evidence" in page and "probabilities be trusted" not in page
 
-    cards = re.findall(r"<h3>([^<]*) <small>→ (.*?) →(.*?)</table>", report(output), re.DOTALL)
-    assert len(cards) == 6
-    for head, relation, card in cards:
-        (rank, tail, _), *_ = (row for row in rows(card) if row[2] == "true answer")
-        assert (head, relation, tail) in test
-        best = model.predict(head=head, relation=relation, k=288, include_known=True)["tail"]
-        known = {t for s in splits.values() for h, r, t in s if (h, r) == (head, relation)}
-        best = [each for each in best if each not in known - {tail}]
-        assert best.index(tail) + 1 == int(rank)
-        assert [row[1] for row in rows(card)][:5] == best[:5]
+    assert len(samples_in(page)) == 6
+    for head, relation, answers in samples_in(page):
+        best = offered(model, head, relation, {*splits["train"], *splits["valid"]})["tail"].tolist()
+        assert [row[1] for row in answers][:5] == best[:5]
+        assert any(mark for *_, mark in answers)
+        for rank, tail, mark in answers:
+            assert best.index(tail) + 1 == int(rank)
+            assert (mark == "true") == ((head, relation, tail) in test)
+
+
+@pytest.fixture(scope="module")
+def explained(trained):
+    folder = trained(**WITH_EVIDENCE)
+    return dtransx.load(folder), report(folder), LoadedRun(folder)
+
+
+def test_with_evidence_the_figures_and_samples_are_those_of_predict(explained):
+    model, page, _ = explained
+    mrr, vectors = (
+        each["test"]["filtered"]["mrr"] for each in (model.metrics["answers"], model.metrics)
+    )
+    assert rows(page)[1:3] == [
+        ["with evidence", "", f"{mrr:.3f}"],
+        ["vectors alone", "", f"{vectors:.3f}"],
+    ]
+    for column, wanted in ((3, mrr), (4, vectors)):
+        total = sum(int(row[2]) * float(row[column]) for row in rows(page, "by-relation"))
+        assert total / 100 == pytest.approx(wanted, abs=1e-3)
+    for head, relation, answers in samples_in(page):
+        best = offered(model, head, relation, {*TRAIN, *VALID})
+        assert [row[1] for row in answers[:5]] == best["tail"].tolist()[:5]
+        assert float(answers[0][3]) == pytest.approx(best["probability"].iloc[0], abs=0.011)
+
+
+def test_the_plot_counts_the_test_triples_among_predicts_answers(explained):
+    model, page, _ = explained
+    known, found = {*TRAIN, *VALID}, []
+    for given, place in (("head", 0), ("tail", 2)):
+        labels, relations = zip(*sorted({(each[place], each[1]) for each in TEST}), strict=True)
+        every = model.predict(**{given: labels}, relation=relations, k=288, include_known=True)
+        found.append(
+            every[[each not in known for each in rows_of(every)]].groupby("query").head(10)
+        )
+    found = pd.concat(found)
+    is_true = np.array([each in TEST for each in rows_of(found)])
+    drawn = re.findall(r"<title>([\d,]+) answers: probability (.*?), true (.*?)<", page)
+    order, done = found["probability"].to_numpy().argsort(), 0
+    for count, probability, share in drawn:
+        own = order[done : (done := done + int(count.replace(",", "")))]
+        assert len(own) >= 20
+        assert float(probability) == pytest.approx(found["probability"].iloc[own].mean(), abs=1e-3)
+        assert float(share) == pytest.approx(is_true[own].mean(), abs=1e-3)
+    assert len(drawn) > 2 and done == len(found)
+
+
+def test_each_relation_has_its_rules_and_its_new_links_with_their_reasons(explained):
+    model, page, loaded = explained
+    cards = re.findall('<summary class="label">(.*?)</summary>(.*?)</details>', page, re.DOTALL)
+    assert {name for name, _ in cards} == set(model.relations)
+    tables = {name: [rows(each)[1:] for each in card.split("</table>")[:2]] for name, card in cards}
+    rule, _ = tables["has_town"][0][0]
+    assert rule.startswith("if Y lies_on X, then X has_town Y true for")
+    for relation, (_, links) in tables.items():
+        assert len(links) == 3
+        for text, shown in links:
+            head, rest = text.split(" → ")
+            tail = max((each for each in model.entities if rest.startswith(f"{each} ")), key=len)
+            assert (head, relation, tail) not in {*TRAIN, *VALID, *TEST}
+            ids = ids_of_triples(loaded.graph, [[head], [relation], [tail]])
+            wanted = evidence_columns(loaded, ids)
+            assert rest == f"{tail} {wanted['reason'][0]}"
+            assert float(shown.lstrip("<")) == pytest.approx(
+                wanted["probability"][0].as_py(), abs=0.011
+            )
+
+
+def test_a_rules_counts_are_those_that_explain_gives(explained):
+    model, _, loaded = explained
+    strongest = strongest_rules(*loaded.index_and_rules, range(8), 3)
+    cases = [case for each in strongest for case in each]
+    assert len(cases) > 12
+    for text, ((h, r, t), reason) in zip(rule_texts(loaded.graph, cases), cases, strict=True):
+        found = model.explain(model.entities[h], model.relations[r], model.entities[t])
+        assert found.set_index("rule")["confidence"][text] >= reason.confidence > 0
+
+
+def test_a_part_stops_when_its_time_is_up(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("dtransx.monitor.report.pace.perf_counter", lambda: now[0])
+    for seconds, wanted in ((0, 8), (100, 108), (5000, 1000)):
+        done = []
+        for some in in_time(np.arange(1000), 8, seconds):
+            now[0] += len(some)
+            done += some.tolist()
+        assert done == list(range(len(done))) and wanted - 2 <= len(done) <= wanted
+
+
+def test_evidence_without_test_triples_claims_no_figure_for_it(train, output):
+    train(**WITH_EVIDENCE, data={"train": ARCHIPELAGO["train"]}, output=output)
+    page = report(output)
+    assert "This run cannot tell" in page and "with evidence" not in page
+    assert "Best new links" in page and "lacks" not in page
+    assert all(any(row[2] == "true" for row in answers) for *_, answers in samples_in(page))
+
+
+def test_with_nothing_held_out_the_samples_show_the_known_answers(train, output):
+    model = train(data={"train": ARCHIPELAGO["train"]}, output=output)
+    samples = samples_in(report(output))
+    assert len(samples) == 6
+    for head, relation, answers in samples:
+        assert [row[1] for row in answers[:5]] == offered(model, head, relation, ())["tail"][
+            :5
+        ].tolist()
+        marks = [(head, relation, tail) in TRAIN for _, tail, _ in answers]
+        assert any(marks) and marks == [mark == "known" for *_, mark in answers]
 
 
 def test_large_splits_are_ranked_whole_and_sampled_for_the_report(train, output, monkeypatch):
@@ -92,7 +220,7 @@ def test_large_splits_are_ranked_whole_and_sampled_for_the_report(train, output,
     assert found["evaluated"] == 100
     assert found["filtered"] == pytest.approx(wanted["filtered"], rel=1e-12)
     page = report(output)
-    assert sum(int(row[2]) for row in rows(page) if row[:1] and row[0] in KINDS) == 25
+    assert sum(int(row[2]) for row in rows(page, "by-kind")) == 25
     assert re.search(r"sample of at most 500 triples.*sample of at most\s25 triples", page, re.S)
 
 
@@ -103,22 +231,28 @@ def test_labels_are_text_and_the_file_needs_nothing_else(train, output):
     page = report(output)
     assert "<title>&lt;script&gt;alert(1)&lt;/script&gt;</title>" in page
     assert r"\u202e\x1b[31m" in page
-    assert not re.search("<script|src=|url\\(|@import|\u202e|\x1b", page)
+    assert page.count("<script") == 1  # its own
+    assert not re.search("src=|url\\(|@import|\u202e|\x1b", page)
     assert {link[0] for link in re.findall(r'href="(#|data:,|.)', page)} == {"#", "d"}
     assert "test: 1 triple also in training" in page
 
 
-def test_the_report_stops_growing_with_the_graph(train, output):
+def test_every_tested_relation_has_a_row_that_can_be_told_apart(train, output):
     rng = np.random.default_rng(0)
     ids = rng.integers(0, (4000, 600, 4000), (12_000, 3))
-    frame = pd.DataFrame(ids, columns=["head", "relation", "tail"]).astype(str) + "x" * 300
+    frame = (
+        "y" * 300 + pd.DataFrame(ids, columns=["head", "relation", "tail"]).astype(str) + "x" * 300
+    )
     sections = {"training": {"epochs": 1}, "evaluation": {"unseen": "tie"}}
     train(data={"train": frame[800:], "test": frame[:800]}, output=output, **sections)
     page = report(output)
-    assert len(page.encode()) < 350_000
+    assert len(page.encode()) < 500_000
     assert "A sample of 1,000" in page
-    listed = [row for row in rows(page) if len(row) == 10][4:]
-    assert re.fullmatch(r"\d+ more relations", listed[250][0])
+    listed = rows(page, "by-relation")
+    seen = frame[:800][frame[:800].isin({*frame[800:].to_numpy().ravel()}).all(axis=1)]
+    assert len({row[0] for row in listed}) == len(listed) == seen["relation"].nunique() > 400
+    assert sum(int(row[1]) for row in rows(page, "by-kind")) == len(listed)
+    assert page.count('<tr class="below">') == sum(float(row[3]) < float(row[4]) for row in listed)
     unseen = int(re.search(r"800 test \((\d+) tied", page)[1])
     assert sum(int(row[2]) for row in listed) + unseen == 800
 
@@ -126,7 +260,7 @@ def test_the_report_stops_growing_with_the_graph(train, output):
 def test_a_graph_of_one_entity_and_no_test_triples(train, output, tmp_path, capsys):
     train(data={"train": write_triples(tmp_path / "t.tsv", "a r a")}, output=output)
     assert "No held-out triple could be ranked" in report(output)
-    assert "Every entity is a known answer" in report(output)
+    assert samples_in(report(output)) == [("a", "r", [["1", "a", "known"]])]
     said = capsys.readouterr().err
     assert said.count("warning") == said.count("nothing to predict") == 1
 
@@ -144,7 +278,7 @@ def test_a_part_that_fails_is_left_out(train, output, monkeypatch):
     monkeypatch.setattr(projection, "project", fail)
     monkeypatch.setattr(baseline, "count_roles", fail)
     train(output=output)
-    for text in ("lacks its map", "lacks its baseline", "By relation", "true answer</tr>"):
+    for text in ("lacks its map", "lacks its baseline", "By relation", '"mark">true'):
         assert text in report(output)
 
 

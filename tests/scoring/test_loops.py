@@ -1,12 +1,10 @@
 import io
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import dtransx
 from dtransx.monitor.report import samples
-from dtransx.monitor.report.quality import Ranked
 from dtransx.scoring.known import split_triples
 from dtransx.scoring.loaded import LoadedRun
 from tests.scoring.conftest import COLUMNS
@@ -60,9 +58,8 @@ def test_the_report_places_a_true_answer_where_predict_does(folder):
     every = model.predict("town 3", "near", k=12, include_known=True, candidates=TOWNS)["tail"]
     order = [town for town in every if town not in ("town 2", "town 4")]
     assert order.index("town 3") < order.index("town 9")
-    ranks = np.full((1, 2), order.index("town 9") + 1.0)
     order.remove("town 3")
 
-    (question,) = samples.predictions(str(folder), graph, "test", Ranked(triples, ranks))
+    (question,) = samples.predictions("test", triples, LoadedRun(folder))
     shown = {row["rank"]: row["name"] for row in question["answers"]}
     assert shown == {n + 1: town for n, town in enumerate(order) if n < 5 or town == "town 9"}

@@ -5,17 +5,14 @@ from typing import Any
 import numpy as np
 
 from dtransx.kernels.model import TAIL
-from dtransx.kernels.threads import one_blas_thread
-from dtransx.monitor.pages import display_names
+from dtransx.monitor.labels import captions_of, display_names
 from dtransx.monitor.report.baseline import count_roles
 from dtransx.scoring.known import known_triples
 from dtransx.scoring.loaded import LoadedRun
-from dtransx.store.graph import StoredGraph
-from dtransx.triples.reading.counts import escape
 
-_ENTITIES, _COLOURS, _CAPTIONS = 1000, 8, 24
-_SIZE, _MARGIN = (1100, 480), 20
-_CAPTION_LETTERS, _CAPTION_BOX = 24, (170, 26)
+_ENTITIES, _COLOURS, _CAPTIONS = 1000, 8, 40
+_MARGIN, _APART = 3, (9, 5)  # percent of the map's width and height
+_CAPTION_LETTERS, _TITLE_LETTERS = 22, 80
 
 
 def project(vectors: np.ndarray) -> tuple[np.ndarray, float]:
@@ -41,35 +38,32 @@ def _colour(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _captioned(places: np.ndarray, degrees: np.ndarray) -> list[int]:
-    """The best connected entities whose captions have room."""
+    """The best connected entities that lie apart. The page shows those whose captions have room."""
     chosen: list[int] = []
     is_free = np.ones(len(places), bool)
     while is_free.any() and len(chosen) < _CAPTIONS:
         chosen.append(int(np.where(is_free, degrees, -1).argmax()))
-        is_free &= (abs(places - places[chosen[-1]]) > _CAPTION_BOX).any(axis=1)
+        is_free &= (abs(places - places[chosen[-1]]) > _APART).any(axis=1)
     return chosen
 
 
-def entity_map(folder: str, graph: StoredGraph) -> dict[str, Any]:
+def entity_map(loaded: LoadedRun) -> dict[str, Any]:
     # Ids follow a hash, so the first are a fair sample, and they lie in the first blocks.
+    graph = loaded.graph
     count = min(len(graph.entities), _ENTITIES)
-    with one_blas_thread():
-        points, variance = project(LoadedRun(folder).vectors("entity")[:count])
+    points, variance = project(loaded.vectors("entity")[:count])
     shares = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-30)
-    places = (_MARGIN + shares * (np.array(_SIZE) - 2 * _MARGIN)).round().astype(int)
+    places = (_MARGIN + shares * (100 - 2 * _MARGIN)).round(1)
 
     keys, counts = count_roles(known_triples(graph, "train"), lambda _, entities: entities < count)
     colours, roles = _colour(keys, count)
-    names = display_names(graph.entities, np.arange(count), 60)
-    degrees = np.bincount(keys & 0xFFFFFFFF, counts, count)
+    names = display_names(graph.entities, np.arange(count), _TITLE_LETTERS)
+    captioned = _captioned(places, np.bincount(keys & 0xFFFFFFFF, counts, count))
+    captions = captions_of(graph.entities, captioned, _CAPTION_LETTERS)
     return {
-        "size": _SIZE,
         "variance": variance,
         "dots": list(zip(places.tolist(), colours.tolist(), names, strict=True)),
-        "captions": [
-            (places[each].tolist(), escape(names[each], _CAPTION_LETTERS))
-            for each in _captioned(places, degrees)
-        ],
+        "captions": list(zip(places[captioned].tolist(), captions, strict=True)),
         "roles": [
             f"{'tail' if role & 1 == TAIL else 'head'} of {name}"
             for role, name in zip(roles, display_names(graph.relations, roles >> 1), strict=True)

@@ -4,73 +4,62 @@ from typing import Any
 
 import numpy as np
 
-from dtransx.kernels.model import TAIL
-from dtransx.kernels.threads import one_blas_thread
-from dtransx.monitor.pages import display_names
-from dtransx.monitor.report.quality import Ranked
+from dtransx.monitor.labels import display_names
 from dtransx.scoring.known import split_triples
 from dtransx.scoring.loaded import LoadedRun
-from dtransx.scoring.model import TrainedModel
-from dtransx.store.graph import StoredGraph
+from dtransx.scoring.lookup import OPEN
+from dtransx.scoring.predict import Predictor, are_known
 
 _QUERIES, _ANSWERS = 6, 5
+SEARCHED = 1000  # answers, for the place of the true one
 
 
-def _one_of_each_common_relation(triples: np.ndarray) -> np.ndarray:
+def blind_to(loaded: LoadedRun, split: str, k: int) -> Predictor:
+    """It answers as ``predict`` would if this split were not known."""
+    predictor = Predictor(loaded, k, False, None)
+    predictor.left_out = tuple(each for each in loaded.graph.splits if each != split)
+    return predictor
+
+
+def choose(triples: np.ndarray) -> np.ndarray:
+    """One of each of the most common relations."""
     relations, rng = triples[:, 1], np.random.default_rng(0)
     distinct, counts = np.unique(relations, return_counts=True)
     common = distinct[np.argsort(-counts, kind="stable")[:_QUERIES]]
-    return np.array([rng.choice(np.flatnonzero(relations == each)) for each in common])
+    return triples[[rng.choice(np.flatnonzero(relations == each)) for each in common]]
 
 
-def choose(ranked: Ranked) -> Ranked:
-    chosen = _one_of_each_common_relation(ranked.triples)
-    return Ranked(ranked.triples[chosen], ranked.ranks[chosen])
+def predictions(split: str, triples: np.ndarray | None, loaded: LoadedRun) -> list[dict[str, Any]]:
+    """The best tails for some triples of a split, whose answers are marked, and not left out.
 
-
-def _offered_ranks(model: TrainedModel, loaded: LoadedRun, held_out: Ranked) -> list[int]:
-    """Each tail's rank in ``predict``, which leaves out a loop that the metrics count."""
-    graph = loaded.graph
-    heads, relations, tails = held_out.triples.T
-    own, links = graph.entities.take(heads), graph.relations.take(relations)
-    scores = model.score(zip(own, links, graph.entities.take(tails), strict=True))
-    named = model.predict(head=own, relation=links, k=len(own), candidates=own)
-    loops = named[named["head"] == named["tail"]]
-    asked, is_better = loops["query"].to_numpy(), np.zeros(len(own), bool)
-    is_better[asked] = loops["score"].to_numpy() > scores[asked]
-    ranks = held_out.ranks[:, TAIL] - (is_better & ~loaded.has_loops[relations])
-    return (ranks + 0.5).astype(int).tolist()
-
-
-def predictions(
-    folder: str, graph: StoredGraph, split: str, held_out: Ranked | None
-) -> list[dict[str, Any]]:
-    """The best unknown tails, with any held-out tail put among them at its rank."""
-    if held_out:
-        triples = held_out.triples
-    else:
-        triples = split_triples(graph, "train", 1000)
-        triples = triples[_one_of_each_common_relation(triples)]
-    entities, relations = graph.entities, graph.relations
-    with one_blas_thread():
-        loaded = LoadedRun(folder, trust_code=True, final=split != "valid", evidence=False)
-        model = TrainedModel(loaded, keep_what_fits=False)
-        found = model.predict(
-            head=entities.take(triples[:, 0]), relation=relations.take(triples[:, 1]), k=_ANSWERS
-        )
-        ranks = _offered_ranks(model, loaded, held_out) if held_out else None
-    names = np.array(display_names(entities, entities.find(found["tail"].tolist())), object)
-    queries = []
-    for number, (head, relation, tail) in enumerate(triples.tolist()):
-        answers = [(name, False) for name in names[found["query"].to_numpy() == number]]
-        rank = ranks[number] if ranks else None
-        if rank:
-            answers.insert(rank - 1, (display_names(entities, [tail])[0], True))
-        rows = [
-            {"rank": rank if is_true else place, "name": name, "is_true": is_true}
-            for place, (name, is_true) in enumerate(answers, 1)
-            if is_true or place <= _ANSWERS
-        ]
-        asked = display_names(entities, [head])[0], display_names(relations, [relation])[0]
-        queries.append({"head": asked[0], "relation": asked[1], "answers": rows})
-    return queries
+    Without ``triples``, they are training triples, and no answer is left out.
+    """
+    graph, predictor = loaded.graph, blind_to(loaded, split, SEARCHED)
+    if triples is None:
+        triples = choose(split_triples(graph, split, 1000))
+        predictor = Predictor(loaded, SEARCHED, True, None)
+    queries = triples.astype(np.int64)
+    queries[:, 2] = OPEN
+    (found,) = predictor.answer(queries)
+    is_asked = found.triples[:, 2] == triples[found.queries, 2]
+    shown = np.flatnonzero((found.ranks <= _ANSWERS) | is_asked)
+    unplaced = np.setdiff1d(np.arange(len(triples)), found.queries[is_asked])
+    listed = np.concatenate([found.triples[shown], triples[unplaced]])
+    columns = {
+        "query": [*found.queries[shown].tolist(), *unplaced.tolist()],
+        "rank": [*found.ranks[shown].tolist(), *[None] * len(unplaced)],
+        "probability": [None] * len(listed),
+        "is_true": are_known(loaded, listed, split).tolist(),
+    }
+    if loaded.evidence:
+        columns["probability"][: len(shown)] = found.probabilities[shown].tolist()
+    names = display_names(graph.entities, np.r_[triples[:, 0], listed[:, 2]])
+    relations = display_names(graph.relations, triples[:, 1])
+    samples: list[dict[str, Any]] = [
+        {"head": head, "relation": relation, "answers": []}
+        for head, relation in zip(names, relations, strict=False)
+    ]
+    for at, name in enumerate(names[len(triples) :]):
+        answer = {key: column[at] for key, column in columns.items()}
+        samples[answer["query"]]["answers"].append(answer | {"name": name})
+    return samples

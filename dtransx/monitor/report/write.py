@@ -1,20 +1,31 @@
-"""Putting the report together. Whatever reads the graph or the model runs on the workers."""
+"""Putting the report together. Whatever reads the graph or the model runs on the workers.
 
+The parts that could go on for long, on the relations and the probabilities, each get a share of
+the time that the run has taken. They cover what they can in it, and the report says how much.
+"""
+
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
 
 from dtransx.cluster.executor import Executor, TaskGraph
-from dtransx.cluster.memory import releasing_memory
+from dtransx.cluster.memory import in_turn
 from dtransx.configurator.layout import Layout
+from dtransx.evidence.index import index_bytes
+from dtransx.kernels.threads import one_blas_thread
+from dtransx.monitor.labels import display_names
 from dtransx.monitor.pages import render
-from dtransx.monitor.report import baseline, projection, quality, samples
+from dtransx.monitor.report import baseline, projection, quality, relations, reliability, samples
 from dtransx.monitor.report.quality import Ranked
+from dtransx.scoring.loaded import LoadedRun
 from dtransx.store.manifest import METRICS, REPORT
 from dtransx.store.run import RunFolder
 from dtransx.triples.describe import describe
@@ -23,23 +34,50 @@ if TYPE_CHECKING:  # workers import this module, and have no terminal to draw on
     from dtransx.monitor.progress import Monitor
 
 _SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
+# Of the run's time, on one thread. On two, the links are found beside all the rest.
+_LINKS_SHARE, _RULES_SHARE, _RELIABILITY_SHARE = 0.03, 0.012, 0.008
+_LONGEST_RUN = 1200  # seconds; a longer one has time enough
+_KEPT_BYTES = 128  # for each triple and entity, in indexes and labels
 
 Recover = Callable[[Callable[[], Any]], Any]  # calls it, and again if its work is lost
+Part = Callable[[LoadedRun], Any]
 
 
-def _attempt(monitor: "Monitor", what: str, work: Callable[[], Any]) -> Any:
-    """The result of the work, or ``None`` and a warning that begins with ``what``."""
+@dataclass(frozen=True)
+class _Failure:
+    error: str
+    trace: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "_Failure":
+        return cls(repr(error), "".join(traceback.format_exception(error)).rstrip())
+
+    def tell(self, monitor: "Monitor", lack: str) -> None:
+        monitor.warn(f"{lack}; the model and its metrics are safe: {self.error}")
+        monitor.log(self.trace)
+
+
+def _load(folder: str, final: bool, budget: int) -> LoadedRun:
+    """The parts on a worker share it, with its index of the graph."""
+    loaded = LoadedRun(folder, trust_code=True, final=final)
+    graph = loaded.stored_graph
+    rows = len(graph.entities) + sum(map(graph.count, graph.splits))
+    size = 4 * prod(loaded.vectors("entity").shape) + _KEPT_BYTES * rows
+    return loaded.keeping_what_fits() if size < budget else loaded
+
+
+def _make(part: Part, beside: int, loaded: LoadedRun) -> Any:
     try:
-        return work()
+        with in_turn(beside), one_blas_thread():
+            return part(loaded)
     except Exception as error:
-        monitor.warn(f"{what}; the model and its metrics are safe: {error!r}")
-        monitor.log_traceback(error)
-        return None
+        return _Failure.of(error)
 
 
-@releasing_memory()
-def _task(work: Callable[[], Any]) -> Any:
-    return work()
+def _baselines(ranked: dict[str, np.ndarray], budget: int, loaded: LoadedRun) -> dict[str, Any]:
+    ranks = baseline.frequency_ranks(loaded.stored_graph, np.vstack([*ranked.values()]), budget)
+    ends = np.cumsum([len(each) for each in ranked.values()])
+    return dict(zip(ranked, np.split(ranks, ends[:-1]), strict=True))
 
 
 class _Report:
@@ -53,37 +91,69 @@ class _Report:
     ) -> None:
         self._executor, self._recovering = executor, recovering
         self._run, self._monitor = run, monitor
-        self._manifest = run.trained()
+        self._manifest, self._metrics = run.trained(), run.folder.read_json(METRICS)
         self._graph = run.graph(self._manifest)
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
+        self._split = next((name for name in ("test", "valid") if name in self._ranked), "")
 
-    def _on_worker(self, name: str, work: Callable[[], Any]) -> Any:
-        def compute() -> Any:
-            handle = TaskGraph()(f"report-{name}", None, partial(_task, work))
-            return self._executor.run([handle])[0]
+    def _run_seconds(self) -> float:
+        """With the training of earlier commands."""
+        timings = self._monitor.timings
+        earlier = max(self._metrics["training"]["seconds"] - timings.get("training", 0), 0)
+        return min(sum(timings.values()) + earlier, _LONGEST_RUN)
 
-        return self._recovering(compute)
+    def _parts(self) -> dict[str, Part]:
+        triples = {name: each.triples for name, each in self._ranked.items()}
+        chosen = samples.choose(triples[self._split]) if triples else None
+        parts: dict[str, Part] = {}
+        if self._manifest.evidence:
+            seconds = self._run_seconds() * min(self._executor.threads, 2)
+            parts["links"] = partial(relations.links_of, _LINKS_SHARE * seconds)
+            parts["rules"] = partial(relations.rules_of, _RULES_SHARE * seconds)
+            if "test" in triples:
+                seconds *= _RELIABILITY_SHARE
+                parts["plot"] = partial(reliability.reliability, triples["test"], seconds)
+        if triples:
+            parts["baseline"] = partial(_baselines, triples, self._executor.task_budget)
+        parts["samples"] = partial(samples.predictions, self._split or "train", chosen)
+        return parts | {"map": projection.entity_map}
 
-    def _baselines(self) -> dict[str, np.ndarray]:
-        if not self._ranked:
-            return {}
-        splits = [each.triples for each in self._ranked.values()]
-        budget = self._executor.task_budget
-        work = partial(baseline.frequency_ranks, self._graph, np.concatenate(splits), budget)
-        ranks = self._on_worker("baseline", work)
-        ends = np.cumsum([len(each) for each in splits])
-        return dict(zip(self._ranked, np.split(ranks, ends[:-1]), strict=True))
+    def _compute(self) -> dict[str, Any]:
+        """Validation triples are samples only for the model that has not learned them."""
+        tasks, parts, graph = TaskGraph(), self._parts(), self._graph
+        load = partial(_load, self._run.folder.path, budget=self._executor.task_budget)
+        result = unlearned = tasks("report-model", None, partial(load, True))
+        if self._split == "valid":
+            unlearned = tasks("report-model", None, partial(load, False))
+        learned, beside = sum(map(graph.count, graph.learned)), 0
+        if self._manifest.evidence:
+            beside = index_bytes(len(graph.entities), learned)
+        handles = [
+            tasks(
+                f"report-{name}",
+                None,
+                partial(_make, part, beside),
+                unlearned if name == "samples" else result,
+            )
+            for name, part in parts.items()
+        ]
+        return dict(zip(parts, self._executor.run(handles), strict=True))
 
-    def _part(self, name: str, function: Callable[..., Any], *more: Any) -> Any:
-        work = partial(function, self._run.folder.path, self._graph, *more)
-        lack = f"the report lacks its {name}"
-        return _attempt(self._monitor, lack, lambda: self._on_worker(name, work))
+    def _relations(self, rules: relations.Rows, links: relations.Rows) -> list[dict[str, Any]]:
+        """Both have the largest relations, in order, and one may have more of them."""
+        ids = list(rules | links)
+        return [
+            {"id": each, "name": name, "rules": rules.get(each), "links": links.get(each)}
+            for each, name in zip(ids, display_names(self._graph.relations, ids), strict=True)
+        ]
 
-    def write(self, layout: Layout) -> bool:
+    def write(self, layout: Layout) -> None:
         graph, monitor, settings = self._graph, self._monitor, self._manifest.settings
-        split = next((name for name in ("test", "valid") if name in self._ranked), "")
+        split, parts = self._split, self._recovering(self._compute)
+        for name in [name for name, part in parts.items() if isinstance(part, _Failure)]:
+            parts.pop(name).tell(monitor, f"the report lacks its {name}")
         ranked, tie = self._ranked.get(split), settings["evaluation"]["unseen"] == "tie"
-        ranks = _attempt(monitor, "the report lacks its baseline", self._baselines) or {}
+        ranks = parts.get("baseline", {})
         is_sampled = any(graph.count(name) > quality.MOST_RANKED for name in self._ranked)
         is_partly_counted = graph.count("train") > baseline.COUNTED_TRIPLES
         page = render(
@@ -93,27 +163,28 @@ class _Report:
             version=version("dtransx"),
             settings=settings,
             settings_text=yaml.safe_dump(
-                {key: settings[key] for key in _SETTINGS}, sort_keys=False
+                {key: settings[key] for key in _SETTINGS}, sort_keys=False, allow_unicode=True
             ),
-            metrics=self._run.folder.read_json(METRICS),
+            metrics=self._metrics,
             graph=graph,
             data=describe(graph),
             split=split,
+            has_evidence=bool(self._manifest.evidence),
             sampled=quality.MOST_RANKED if is_sampled else None,
             counted=baseline.COUNTED_TRIPLES if is_partly_counted else None,
             baselines={name: quality.overall(graph, name, ranks[name], tie) for name in ranks},
             breakdown=ranked and quality.breakdown(graph, ranked, ranks.get(split)),
-            samples=self._part(
-                "samples", samples.predictions, split, ranked and samples.choose(ranked)
-            ),
-            projection=self._part("map", projection.entity_map),
+            reliability=parts.get("plot"),
+            relations=self._relations(parts.get("rules", {}), parts.get("links", {})),
+            samples=parts.get("samples"),
+            searched=samples.SEARCHED,
+            projection=parts.get("map"),
             layout=layout,
             history=monitor.history.overview() if monitor.history else None,
-            timings=monitor.timings,
+            stages=monitor.stages(),
             warnings=monitor.warnings,
         )
         self._run.write(REPORT, page.encode(errors="backslashreplace"))
-        return True
 
 
 def write_report(
@@ -126,8 +197,11 @@ def write_report(
 ) -> None:
     """For a run that has its metrics. A part that fails is left out, with a warning."""
     monitor.stage("writing the report")
-    lack = f"there is no {REPORT}"
-    if _attempt(
-        monitor, lack, lambda: _Report(executor, recovering, run, ranked, monitor).write(layout)
-    ):
+    try:
+        monitor.results["metrics"] = run.folder.read_json(METRICS)
+        _Report(executor, recovering, run, ranked, monitor).write(layout)
+    except Exception as error:
+        _Failure.of(error).tell(monitor, f"there is no {REPORT}")
+    else:
+        monitor.results["report"] = REPORT
         monitor.say(f"report: {run.folder / REPORT}")

@@ -1,5 +1,6 @@
 """What a reader counts on its way, and the first row that is wrong."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,10 +27,19 @@ HASHED = "begins with #"
 TRUTH_SPELLINGS = 20
 SKIP = "data.bad_rows: skip would leave such rows out"
 
+# Controls, line ends, lone surrogates, and what would reorder the text around it
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
+
 
 def escape(text: str, limit: int = 120) -> str:
     """Text that is short, and safe to print in a terminal."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
+    return shown + ("..." if len(text) > limit else "")
+
+
+def as_typed(text: str, limit: int = 120) -> str:
+    """Like `escape`, but it keeps the spaces and joiners that a script is written with."""
+    shown = _UNSAFE.sub(lambda found: escape(found[0]), text[:limit])
     return shown + ("..." if len(text) > limit else "")
 
 

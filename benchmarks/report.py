@@ -1,0 +1,69 @@
+"""The report's share of a run under default settings. Run it again to resume.
+
+    python benchmarks/report.py
+
+Graphs are read from $DTRANSX_DATA. The target is a tenth, with a warm compile cache.
+"""
+
+import re
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from common import command_line, hardware, header, once, row, split_files
+
+from dtransx.pipeline import stages
+
+GRAPHS = ["fb15k237", "wn18rr", "codex-s", "umls", "fb15k"]
+TARGET = 0.1
+
+
+def measure(graph: str, output: Path, overrides: list[str]) -> dict[str, Any]:
+    report, seconds = stages.report, []
+
+    def timed(*arguments: Any) -> None:
+        started = time.perf_counter()
+        report(*arguments)
+        seconds.append(time.perf_counter() - started)
+
+    config = {"data": split_files(graph), "cluster": {"dashboard": "127.0.0.1:0"}, "output": output}
+    started = time.perf_counter()
+    with patch.object(stages, "report", timed):
+        model = stages.run(config, overrides, overwrite=True)
+    whole, page = time.perf_counter() - started, (output / "report.html").read_text("utf-8")
+    explained = re.findall('<details id="relation-.*?</details>', page, re.DOTALL)
+    return {
+        "run": whole,
+        "report": seconds[0],
+        "relations": len(model.relations),
+        "covered": sum("Not looked for" not in each for each in explained),
+        "bytes": len(page.encode()),
+    }
+
+
+def main() -> None:
+    args = command_line(__doc__, GRAPHS).parse_args()
+    (runs := args.runs.resolve()).mkdir(parents=True, exist_ok=True)
+
+    def measured(graph: str, name: str) -> dict[str, Any]:
+        return once(runs / f"{name}.json", lambda: measure(graph, runs / name, args.set))
+
+    measured("umls", "report-compiling")
+    found = {graph: measured(graph, f"report-{graph}") for graph in args.only}
+    print(hardware())
+    header("Graph", "Run, s", "Report, s", "Share", "Relations with rules and links", "MB")
+    for graph, each in found.items():
+        share = each["report"] / each["run"]
+        row(
+            graph,
+            f"{each['run']:.1f}",
+            f"{each['report']:.2f}",
+            f"{share:.3f}" + " (missed)" * (share > TARGET),
+            f"{each['covered']:,} of {each['relations']:,}",
+            f"{each['bytes'] / 1e6:.2f}",
+        )
+
+
+if __name__ == "__main__":
+    main()
