@@ -28,6 +28,11 @@ def _duration(seconds: float) -> str:
     return clock(seconds) if seconds >= 60 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
 
 
+def _percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return "< 1%" if 0 < share <= 0.005 else "> 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def _counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
@@ -52,7 +57,7 @@ def _environment() -> Environment:
         words=labels.words,
         counted=_counted,
         commas="{:,.0f}".format,
-        percent="{:.0%}".format,
+        percent=_percent,
         chance=lambda value: "< 0.01" if value < 0.005 else f"{min(value, 0.99):.2f}",
         figure=lambda value: "–" if value is None else f"{value:.3f}",
     )

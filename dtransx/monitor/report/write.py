@@ -57,19 +57,26 @@ class _Failure:
         monitor.log(self.trace)
 
 
-def _load(folder: str, final: bool, budget: int) -> LoadedRun:
-    """The parts on a worker share it, with its index of the graph."""
-    loaded = LoadedRun(folder, trust_code=True, final=final)
-    graph = loaded.stored_graph
-    rows = len(graph.entities) + sum(map(graph.count, graph.splits))
-    size = 4 * prod(loaded.vectors("entity").shape) + _KEPT_BYTES * rows
-    return loaded.keeping_what_fits() if size < budget else loaded
+class _Shared:
+    """The loaded run that the parts on a worker share, with its index of the graph."""
+
+    def __init__(self, folder: str, final: bool, budget: int) -> None:
+        self._arguments = folder, final, budget
+        loaded = LoadedRun(folder, trust_code=True, final=final)
+        graph = loaded.stored_graph
+        rows = len(graph.entities) + sum(map(graph.count, graph.splits))
+        size = 4 * prod(loaded.vectors("entity").shape) + _KEPT_BYTES * rows
+        self.loaded = loaded.keeping_what_fits() if size < budget else loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another worker loads its own, since this one fills up while it is in use."""
+        return _Shared, self._arguments
 
 
-def _make(part: Part, beside: int, loaded: LoadedRun) -> Any:
+def _make(part: Part, beside: int, shared: _Shared) -> Any:
     try:
         with in_turn(beside), one_blas_thread():
-            return part(loaded)
+            return part(shared.loaded)
     except Exception as error:
         return _Failure.of(error)
 
@@ -121,7 +128,7 @@ class _Report:
     def _compute(self) -> dict[str, Any]:
         """Validation triples are samples only for the model that has not learned them."""
         tasks, parts, graph = TaskGraph(), self._parts(), self._graph
-        load = partial(_load, self._run.folder.path, budget=self._executor.task_budget)
+        load = partial(_Shared, self._run.folder.path, budget=self._executor.task_budget)
         result = unlearned = tasks("report-model", None, partial(load, True))
         if self._split == "valid":
             unlearned = tasks("report-model", None, partial(load, False))
