@@ -149,7 +149,7 @@ class Runs:
             self._share() as share,
             run.claim(self.progress.warn),
             monitor,
-            monitor.dashboard(share.executor.client, run.folder.name),
+            monitor.dashboard(share.executor.client, run),
         ):
             refuse_changed_origin(self.manifest.origin, request.settings)
             request, manifest, _ = begin_or_resume(request, run, False, self.manifest.inputs)
