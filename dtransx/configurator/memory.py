@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dtransx.cluster.memory import IDLE_BYTES
 from dtransx.configurator.layout import Layout
@@ -50,6 +51,13 @@ class Sizes:
         return self.entity_table + self.whole_tables
 
 
+class Load(NamedTuple):
+    """What one worker has of each group."""
+
+    nodes: Sequence[int]
+    tasks: Sequence[int]  # that may run at once: one for each node, unless they take turns
+
+
 def _bucket(sizes: Sizes, layout: Layout, group: int) -> float:
     """The most bytes that a bucket's triples take."""
     hands, triples = layout.hands[group], sizes.triples * layout.powers[group] / sum(layout.powers)
@@ -66,14 +74,12 @@ def _task(sizes: Sizes, layout: Layout, group: int, spills: bool) -> float:
     return tables + rows * _BYTES_PER_ROW + _bucket(sizes, layout, group)
 
 
-def _running(
-    sizes: Sizes, layout: Layout, nodes: Sequence[int], threads: int, spills: bool
-) -> float:
+def _running(sizes: Sizes, layout: Layout, load: Load, threads: int, spills: bool) -> float:
     """The tasks that run at once, and the merges of the whole tables."""
     tasks = []
-    for group, (here, total) in enumerate(zip(nodes, layout.pib.nodes, strict=True)):
-        tasks += [_task(sizes, layout, group, spills)] * (1 if here == total else here)
-    merging = max(layout.pib.nodes) + len(nodes) + sum(map(bool, nodes))
+    for group, count in enumerate(load.tasks):
+        tasks += [_task(sizes, layout, group, spills)] * count
+    merging = max(layout.pib.nodes) + len(load.nodes) + sum(map(bool, load.nodes))
     return sum(sorted(tasks)[-threads:]) + merging * sizes.whole_tables
 
 
@@ -94,24 +100,25 @@ def _held(sizes: Sizes, layout: Layout, nodes: Sequence[int]) -> float:
     return tables * sizes.entity_table + sum(sorted(kept)[:-1])  # the last is a running task's
 
 
-def least_limit(
-    sizes: Sizes, layout: Layout, nodes: Sequence[int], threads: int, spills: bool
-) -> int:
-    """The memory limit for a worker of ``threads`` threads that runs so many nodes of each group.
+def least_limit(sizes: Sizes, layout: Layout, load: Load, threads: int, spills: bool) -> int:
+    """The memory limit for a worker of ``threads`` threads that has this load.
 
     Dask counts blocks on a GPU against it too.
     """
-    need = IDLE_BYTES + _COMPILED_BYTES + _running(sizes, layout, nodes, threads, spills)
-    need += _CUDA_HOST_BYTES * any(nodes[group] for group in layout.groups_on("cuda"))
+    need = IDLE_BYTES + _COMPILED_BYTES + _running(sizes, layout, load, threads, spills)
+    need += _CUDA_HOST_BYTES * any(load.nodes[group] for group in layout.groups_on("cuda"))
     if spills:
         return round(need / _SHARE_SPILLING)
-    return round((need + _held(sizes, layout, nodes)) / _SHARE_IN_MEMORY)
+    return round((need + _held(sizes, layout, load.nodes)) / _SHARE_IN_MEMORY)
 
 
-def least_gpu(sizes: Sizes, layout: Layout, nodes: Sequence[int], threads: int, keeps: bool) -> int:
+def least_gpu(sizes: Sizes, layout: Layout, load: Load, threads: int, keeps: bool) -> int:
     """Likewise, of its GPU. Unless it keeps the blocks, it holds only each task's two hands."""
-    nodes = [here * (own == "cuda") for here, own in zip(nodes, layout.devices, strict=True)]
-    need = _CUDA_BYTES + _running(sizes, layout, nodes, threads, spills=not keeps)
+    nodes, tasks = (
+        [count * (own == "cuda") for count, own in zip(counts, layout.devices, strict=True)]
+        for counts in load
+    )
+    need = _CUDA_BYTES + _running(sizes, layout, Load(nodes, tasks), threads, spills=not keeps)
     return round((need + keeps * _held(sizes, layout, nodes)) / _SHARE_OF_GPU) * any(nodes)
 
 

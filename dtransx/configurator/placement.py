@@ -12,7 +12,7 @@ from dask.utils import format_bytes
 from dtransx.cluster.worker import Worker
 from dtransx.configurator.capacity import suited
 from dtransx.configurator.layout import Layout
-from dtransx.configurator.memory import Sizes, least_gpu, least_limit
+from dtransx.configurator.memory import Load, Sizes, least_gpu, least_limit
 
 TASKS_PER_BUCKET = 4  # send, train, return and merge
 
@@ -34,6 +34,12 @@ def is_spread(slots: Slots) -> bool:
 
 def tasks_per_tournament(hands: int, slots: Slots) -> int:
     return TASKS_PER_BUCKET * math.comb(hands, 2) * is_spread(slots)
+
+
+def _load(worker: Worker, groups: Sequence[Slots]) -> Load:
+    nodes = [sum(each is worker for each, _ in own) for own in groups]
+    tasks = [n if is_spread(own) else min(n, 1) for n, own in zip(nodes, groups, strict=True)]
+    return Load(nodes, tasks)
 
 
 @dataclass(frozen=True)
@@ -102,11 +108,11 @@ class Placement:
         (nodes,) = self.layout.pooled().pib.nodes
         return tuple(slots[node * len(slots) // nodes] for node in range(nodes))
 
-    def _layouts(self, worker: Worker) -> Iterator[tuple[Layout, list[int]]]:
-        """Each layout that the run has at some time, and the worker's nodes in its groups."""
-        yield self.layout, [sum(each is worker for each, _ in own) for own in self.slots]
+    def _layouts(self, worker: Worker) -> Iterator[tuple[Layout, Load]]:
+        """Each layout that the run has at some time, and the worker's load in it."""
+        yield self.layout, _load(worker, self.slots)
         if self.warms_up:
-            yield self.layout.pooled(), [sum(each is worker for each, _ in self.pooled)]
+            yield self.layout.pooled(), _load(worker, [self.pooled])
 
     def need(self, worker: Worker, spills: bool) -> int:
         """The least memory limit under which the worker can run its nodes."""

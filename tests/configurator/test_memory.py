@@ -201,6 +201,15 @@ def test_a_model_larger_than_all_the_workers_is_planned_for():
     assert (placement.shortfall(), len(placement.busy)) == (None, 3)
 
 
+@pytest.mark.parametrize(("nodes", "threads"), [(2, 2), (4, 4), (4, 2), (4, 1)])
+def test_the_plan_has_room_for_each_node_that_a_worker_runs_at_once(nodes, threads):
+    limit, groups = 7 * 10**9, [{"nodes": nodes, "threads": 1}]
+    placement = planned(WIKIDATA, workers(limit, threads=threads), groups=groups)
+    assert (placement.slot_count, placement.shortfall()) == (threads, None)
+    buffers = threads * placement.layout.bucket_rows(0) * WIKIDATA.entity_row
+    assert limit / 4 < buffers < placement.need(placement.busy[0], spills=True) < limit
+
+
 def test_a_worker_that_is_too_small_is_left_out():
     placement = planned(WIKIDATA, cluster := workers(8 * 10**9, 2 * 10**8))
     assert [worker.address for worker in placement.busy] == ["w0"]
