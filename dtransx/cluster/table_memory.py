@@ -34,9 +34,10 @@ class TableMemory:
 
     def _take(self, size: int) -> np.ndarray:
         with self._lock:
-            fitting = (at for at, each in enumerate(self._free) if 1 <= len(each) / size <= _SLACK)
+            free = self._free  # if the collector frees the last table, ``release`` replaces it
+            fitting = (at for at, each in enumerate(free) if 1 <= len(each) / size <= _SLACK)
             at = next(fitting, None)
-            memory = np.empty(size, np.float32) if at is None else self._free.pop(at)
+            memory = np.empty(size, np.float32) if at is None else free.pop(at)
             self._in_use += len(memory)
             self._peak = max(self._peak, self._in_use)
             while self._in_use + sum(map(len, self._free)) > self._peak:

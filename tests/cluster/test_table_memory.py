@@ -1,3 +1,4 @@
+import gc
 import weakref
 
 import numpy as np
@@ -43,6 +44,21 @@ def test_nothing_is_held_once_no_table_is_in_use():
     memories = [memory_of(table) for table in tables]
     tables.clear()
     assert [memory() for memory in memories] == [None, None]
+
+
+def test_the_collector_may_free_the_last_table_while_another_is_being_made():
+    empty, thresholds = TableMemory().empty, gc.get_threshold()
+    for allocations in range(1, 20):  # until the collector runs
+        gc.collect(0)
+        cycle = [empty(SHAPE)]
+        cycle.append(cycle)
+        empty(SHAPE)
+        del cycle
+        gc.set_threshold(gc.get_count()[0] + allocations)
+        try:
+            assert empty(SHAPE).shape == SHAPE
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def test_a_task_outside_training_gets_the_memory_that_is_not_in_use():
