@@ -67,7 +67,7 @@ class Training(Section):
         default=1, description="passes over a bucket before blocks move on; default: by the sizes"
     )
     taper: bool = Field(
-        default=False, description="shorten both towards the run's ends; default: if neither is set"
+        default=False, description="shorten both towards the run's ends; default: for chosen rounds"
     )
     seed: Whole = Field(default=0, description="decides every random choice of training")
     batch_size: Count = Field(

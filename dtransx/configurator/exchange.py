@@ -34,13 +34,15 @@ def with_rounds(costs: Costs, layout: Layout, stated: set[str]) -> Training:
         training.validate_every or 0,
         costs.settings.merge.warmup_epochs * merges,
     )
-    lengths = range(unit, _most_epochs(costs, layout) + 1, unit)
+    # A lone group's rounds are its tournaments.
+    most = unit if has_tournament and not merges else _most_epochs(costs, layout)
+    lengths = range(unit, most + 1, unit)
     length = max((each for each in lengths if whole % each == 0), default=unit)
     chosen = {} if has_round else {"epochs_per_round": length}
     if not has_tournament and max(layout.hands) > 2:
         chosen["epochs_per_tournament"] = length
     if "training.taper" not in stated:
-        chosen["taper"] = length > 1 and not (has_round or has_tournament)
+        chosen["taper"] = length > unit and not has_round
     return training.model_copy(update=chosen)
 
 

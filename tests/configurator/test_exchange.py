@@ -64,6 +64,7 @@ def test_stated_lengths_are_kept_and_the_others_fit_them():
     assert lengths(*both, "training.epochs_per_round=60") == (60, 20)
     assert lengths(*both, "training.epochs_per_tournament=7") == (21, 7)
     assert lengths(*both, "training.epochs_per_tournament=40") == (40, 40)
+    assert lengths(TWO_NODES, "training.epochs_per_tournament=7") == (7, 7)
     assert lengths(*both, "merge.warmup_epochs=4") == (4, 4)
     stated = *PAPER, *both, "training.epochs=null", "training.epochs_per_tournament=7"
     assert resolved(SPARSE, *stated).training.validate_every == 56
@@ -75,6 +76,8 @@ def test_only_chosen_rounds_taper_unless_that_is_stated():
 
     assert tapers() and tapers("training.epochs_per_round=9", "training.taper=true")
     assert not (tapers("training.epochs_per_round=9") or tapers("training.taper=false"))
+    assert tapers("training.epochs_per_tournament=1")
+    assert not tapers("training.epochs_per_tournament=40")
 
 
 def warm_up(groups, nodes, triples, *overrides):
