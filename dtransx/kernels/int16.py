@@ -81,7 +81,7 @@ def _points_at_once() -> int:
 
 
 def _emit_minima(builder: Any, queries: Any, points: Any, out: Any, words: int, width: int) -> None:
-    numbers, pairs = ir.VectorType(_I16, 2 * width), ir.VectorType(_I32, width)
+    numbers = ir.VectorType(_I16, 2 * width)
 
     def address(array: Any, kind: Any, index: Any) -> Any:
         return builder.bitcast(builder.gep(array, [index]), kind.as_pointer())
@@ -98,14 +98,12 @@ def _emit_minima(builder: Any, queries: Any, points: Any, out: Any, words: int, 
             least = builder.select(builder.icmp_signed("<", a, b), a, b)
             builder.store(builder.add(builder.load(cell), least), cell)
     for query, cell in enumerate(cells):
-        halves = builder.bitcast(builder.load(cell), pairs)
-        sums = builder.add(halves, builder.lshr(halves, pairs([16] * width)))
-        builder.store(sums, address(out, pairs, _I64(query * SIMD_WIDTH)), align=4)
+        builder.store(builder.load(cell), address(out, numbers, _I64(query * SIMD_WIDTH)), align=4)
 
 
 @intrinsic(prefer_literal=True)
 def _minima(_context: Any, arrays: Any, words: Any) -> Any:
-    """``sum(min(a, b))`` in the low 16 bits, for ``_QUERIES`` by ``SIMD_WIDTH`` pairs.
+    """A word for each of ``_QUERIES`` by ``SIMD_WIDTH`` pairs, whose halves add to ``sum(min)``.
 
     The arrays hold the queries' words, the points' transposed words, and the results.
     """
@@ -154,9 +152,10 @@ def make_compare_l1(key: str, dim: int) -> Callable[..., None]:
             for q in range(len(queries)):
                 if q % _QUERIES == 0:
                     _minima((own.words[q], transposed, minima), words)
-                total, sums = own.sums[q], minima[q % _QUERIES]
+                total, halves = own.sums[q], minima[q % _QUERIES]
                 for e in range(SIMD_WIDTH):
-                    excess[e] = np.int32((np.int32(total) - sums[e]) & 0xFFFF)
+                    least = halves[e] + (halves[e] >> 16)
+                    excess[e] = np.int32((np.int32(total) - least) & 0xFFFF)
                 # These are the distances plus the query's total, and so are their bounds.
                 far = TWO * as_simd(excess)[0] + as_simd(others.sums)[0]
                 low, high = bounds[0, q], bounds[1, q]
