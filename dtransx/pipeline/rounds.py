@@ -156,7 +156,7 @@ class Rounds(ABC):
                 "and the same command resumes"
             )
         self._spills = placement.spills
-        self._slots = placement.slot_count
+        self._slot_count = placement.slot_count
         return placement
 
     def _diverged(self) -> RunError:
@@ -220,7 +220,7 @@ class Rounds(ABC):
         stop = self._schedule.stop(start, due - started, *limits, pause)
         stats = self._trainer.train(start, stop, self._periods)
         seconds = time.perf_counter() - started
-        busy = sum(each.seconds for each in stats) / self._slots
+        busy = sum(each.seconds for each in stats) / self._slot_count
         self._schedule.trained(stop - start, seconds, self._trainer.tasks, self._spills, busy)
         state.advance(stop, stats, seconds)
         if not math.isfinite(sum(each.loss for each in stats)):
