@@ -144,6 +144,10 @@ def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
+def _as_set(labels: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return tuple(sorted(set(labels))) if labels else None
+
+
 def _entries(value: Any) -> Any:
     """Let a path stand for an entry, and an entry for a list of one."""
     if value is None:
@@ -177,11 +181,16 @@ class Columns(Section):
         default=None, description="The column of relations, if there is one."
     )
     tail: Column = Field(description="The column of tails.")
+    weight: Column | None = Field(
+        default=None, description="A column of numbers that scale the triples' losses."
+    )
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if len({self.head, self.relation, self.tail}) < 3:
             raise ValueError("head, relation and tail must be different columns")
+        if self.weight is not None and self.weight in (self.head, self.relation, self.tail):
+            raise ValueError("weight must be a column of its own")
         return self
 
 
@@ -292,6 +301,9 @@ class Data(Reading):
     )
     split: Split | None = Field(default=None, description="Hold out validation and test triples.")
     names: NameFiles = Field(default=None, description="A table of display names for opaque ids.")
+    undirected: Annotated[
+        tuple[Label, ...] | None, BeforeValidator(_listed), AfterValidator(_as_set)
+    ] = Field(default=None, description="Relations that hold both ways.")
     literals: Literal["skip", "keep"] = Field(
         default="skip", description="What becomes of RDF statements whose object is a literal."
     )

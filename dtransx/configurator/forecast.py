@@ -23,7 +23,8 @@ _NOTICEABLE_SECONDS = 0.1  # in a round
 def sizes_of(recipe: Recipe, graph: StoredGraph) -> Sizes:
     counts = len(graph.entities), len(graph.relations), graph.count("train")
     row_bytes = {kind: 4 * row.size for kind, row in recipe.compiled.rows.items()}
-    return Sizes(*counts, row_bytes[PARTITIONED], row_bytes[REPLICATED], row_bytes.get(DENSE, 0))
+    rows = row_bytes[PARTITIONED], row_bytes[REPLICATED], row_bytes.get(DENSE, 0)
+    return Sizes(*counts, *rows, has_weights=bool(graph.weights))
 
 
 class Forecast:

@@ -32,6 +32,12 @@ class Sizes:
     entity_row: int
     relation_row: int
     dense_row: int = 0
+    has_weights: bool = False
+
+    @property
+    def weighted_triples(self) -> int:
+        """As many triples without weights take the same room."""
+        return self.triples * 4 // 3 if self.has_weights else self.triples
 
     @property
     def entity_table(self) -> int:
@@ -60,7 +66,8 @@ class Load(NamedTuple):
 
 def _bucket(sizes: Sizes, layout: Layout, group: int) -> float:
     """The most bytes that a bucket's triples take."""
-    hands, triples = layout.hands[group], sizes.triples * layout.powers[group] / sum(layout.powers)
+    hands = layout.hands[group]
+    triples = sizes.weighted_triples * layout.powers[group] / sum(layout.powers)
     largest_share = (2 / hands + _HUB) / (hands - 1) if hands > 2 else 1
     return triples * _BYTES_PER_TRIPLE * largest_share
 
@@ -128,4 +135,4 @@ def disk(sizes: Sizes, groups: int, spills: bool, checkpoints: int) -> int:
     replicas = 1 if not spills else 2 if groups == 1 else 2 * groups + 2
     tables = (checkpoints + replicas) * sizes.model
     frequencies = 8 * groups * sizes.entities * (groups > 1)
-    return tables + sizes.triples * TRIPLE_BYTES + frequencies
+    return tables + sizes.weighted_triples * TRIPLE_BYTES + frequencies

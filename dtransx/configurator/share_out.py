@@ -52,10 +52,11 @@ def grouped_triples(
 
 
 def _write_share(
-    folder: Folder, layout: Layout, relations: int, number: int, partition: "pd.DataFrame"
+    folder: Folder, layout: Layout, graph: StoredGraph, number: int, partition: "pd.DataFrame"
 ) -> tuple[Part, np.ndarray]:
     """Also returns how often each group has each relation."""
-    triples, group, groups = _ids(partition), partition["group"].to_numpy(), len(layout.powers)
+    triples, group = graph.weighted(partition), partition["group"].to_numpy()
+    groups, relations = len(layout.powers), len(graph.relations)
     counts = np.bincount(
         group.astype(np.int64) * relations + triples[:, 1], minlength=groups * relations
     )
@@ -95,7 +96,7 @@ def share_out(
 ) -> Shares:
     """Write the groups' shares under ``folder``, with the frequencies that weigh their merge."""
     triples = grouped_triples(graph, splits, layout.powers, seed)
-    arguments = ((folder, layout, len(graph.relations), n) for n in range(triples.npartitions))
+    arguments = ((folder, layout, graph, n) for n in range(triples.npartitions))
     written = stream_partitions(executor, "split-by-group", _write_share, triples, arguments)
     parts, relation_counts = zip(*written, strict=True)
     shares = Shares(folder, layout.grid, parts)

@@ -26,6 +26,7 @@ class Part:
     number: int
     head_blocks: range
     sizes: tuple[int, ...]  # by group
+    width: int = 3  # numbers for each triple, of which a fourth is the bits of its weight
 
 
 def _digest(content: bytes) -> bytes:
@@ -51,7 +52,7 @@ def write_part(
 ) -> Part:
     """Store triples that are sorted by head, each under its group."""
     first, last = (triples[[0, -1], 0] // grid.block_rows).tolist()
-    blocks = range(first, last + 1)
+    blocks, width = range(first, last + 1), triples.shape[1]
     count = groups * len(blocks) * grid.count
     cells = (group * len(blocks) + triples[:, 0] // grid.block_rows - first).astype(np.int64)
     cells *= grid.count
@@ -61,8 +62,8 @@ def write_part(
     write_slices(folder, f"{number}.triples", [triples])
     starts, sums = np.concatenate([[0], np.cumsum(counts)]), np.zeros(triples.size + 1, np.uint32)
     np.cumsum(triples.view("<u4"), dtype=np.uint32, out=sums[1:])
-    _write_table(folder, f"{number}.cells", np.stack([starts, sums[3 * starts]]), "<u4")
-    return Part(number, blocks, tuple(counts.reshape(groups, -1).sum(axis=1).tolist()))
+    _write_table(folder, f"{number}.cells", np.stack([starts, sums[width * starts]]), "<u4")
+    return Part(number, blocks, tuple(counts.reshape(groups, -1).sum(axis=1).tolist()), width)
 
 
 @lru_cache(maxsize=1024)
@@ -70,21 +71,23 @@ def _index(folder: Folder, number: int) -> np.ndarray:
     return _read_table(folder, f"{number}.cells", "<u4").reshape(2, -1)
 
 
-def _read(folder: Folder, number: int, firsts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
+def _read(
+    folder: Folder, number: int, width: int, firsts: np.ndarray, stops: np.ndarray
+) -> list[np.ndarray]:
     """The triples of some stretches of a part's cells."""
     (starts, sums), name = _index(folder, number), f"{number}.triples"
-    bounds = np.column_stack([starts[firsts], starts[stops]]).astype(np.int64) * TRIPLE_BYTES
+    bounds = np.column_stack([starts[firsts], starts[stops]]).astype(np.int64) * 4 * width
     with reading_back(folder / name):
         found = [np.frombuffer(each, "<u4") for each in folder.read_ranges(name, bounds.tolist())]
         totals = [each.sum(dtype=np.uint32) for each in found]
         if not np.array_equal(totals, sums[stops] - sums[firsts]):
             raise ValueError("it does not match its index")
-    return [each.view("<i4").reshape(-1, 3) for each in found]
+    return [each.view("<i4").reshape(-1, width) for each in found]
 
 
 @lru_cache(maxsize=8)
-def _whole_part(folder: Folder, number: int) -> np.ndarray:
-    return _read(folder, number, np.array([0]), np.array([-1]))[0]
+def _whole_part(folder: Folder, number: int, width: int) -> np.ndarray:
+    return _read(folder, number, width, np.array([0]), np.array([-1]))[0]
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,10 @@ class Shares:
         """Each group's number of triples."""
         sizes = np.sum([part.sizes for part in self.parts], axis=0)
         return sizes.sum(keepdims=True) if self.pooled else sizes
+
+    @property
+    def _width(self) -> int:
+        return self.parts[0].width
 
     def _wanted(
         self, group: int, heads: Sequence[int], tails: Sequence[int]
@@ -119,8 +126,9 @@ class Shares:
 
     def _stretches(self, number: int, firsts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
         if self.sizes.sum() > _KEPT_IN_MEMORY:
-            return _read(self.folder, number, firsts, stops)
-        triples, starts = _whole_part(self.folder, number), _index(self.folder, number)[0]
+            return _read(self.folder, number, self._width, firsts, stops)
+        triples = _whole_part(self.folder, number, self._width)
+        starts = _index(self.folder, number)[0]
         bounds = zip(starts[firsts].tolist(), starts[stops].tolist(), strict=True)
         return [triples[start:stop] for start, stop in bounds]
 
@@ -137,11 +145,11 @@ class Shares:
         """The triples from some blocks to others, in an order that partitions do not affect."""
         wanted = list(self._wanted(group, heads, tails))
         if not wanted:
-            return np.empty((0, 3), np.int32)
+            return np.empty((0, self._width), np.int32)
         sizes, ranks = (np.concatenate([each[column] for each in wanted]) for column in (2, 3))
         order, targets = np.argsort(ranks, kind="stable"), np.empty_like(sizes)
         targets[order] = np.cumsum(sizes[order]) - sizes[order]
-        found = np.empty((sizes.sum(), 3), np.int32)
+        found = np.empty((sizes.sum(), self._width), np.int32)
         for number, places, own, _ in wanted:
             at, targets = targets[: len(own)], targets[len(own) :]
             firsts, stretches = self._joined(number, places, at[1:] != (at + own)[:-1])

@@ -11,8 +11,10 @@ from dtransx.cuda.memory import set_bits
 from dtransx.kernels.corruption import (
     FAILED,
     FIRST_NEGATIVE,
+    copy_weight,
     reject,
     spread_batches,
+    weight_columns,
     write_query,
     write_random_query,
 )
@@ -72,9 +74,10 @@ class SampleInputs(NamedTuple):
 @Kernel
 @portable
 def _corrupt(i: int, own: SampleInputs, first: int, sources: tuple[Bits, Bits], out: Array) -> None:
-    sample, width, source = out[i], out.shape[1], sources[1]
+    sample, width, source = out[i], out.shape[1] - weight_columns(own.triples), sources[1]
     triple = own.triples[permuted(first + i, len(own.triples), sources[0])]
     write_random_query(sample, triple, own.head_shares, bits(source, (first + i) * width))
+    copy_weight(sample, triple)
     for at in range(FIRST_NEGATIVE, width):
         number = (first + i) * width + at
         sample[at] = member(own.pool, bits(source, number))
@@ -85,7 +88,8 @@ def draw_samples(
     own: SampleInputs, span: range, negatives: int, sources: tuple[Bits, Bits]
 ) -> Array:
     """A span of an epoch's samples. ``sources`` decide their order and their negatives."""
-    samples = cuda_arrays.empty((len(span), FIRST_NEGATIVE + negatives), np.int32)
+    width = FIRST_NEGATIVE + negatives + weight_columns(own.triples)
+    samples = cuda_arrays.empty((len(span), width), np.int32)
     _corrupt(len(span), own, span.start, sources, samples)
     return samples
 
@@ -102,7 +106,7 @@ class BatchInputs(NamedTuple):
     def of(
         cls, triples: np.ndarray, pools: list[Pool], pool_of_row: np.ndarray, size: int
     ) -> "BatchInputs":
-        pool_of_query = pool_of_row[triples[:, ::-2]].ravel()
+        pool_of_query = pool_of_row[triples[:, 2::-2]].ravel()
         counts = np.bincount(pool_of_query, minlength=len(pools))
         batches = np.array(spread_batches(counts.tolist(), size), np.int64)
         pool, starts = batches[:, 0], np.cumsum(counts) - counts
@@ -129,6 +133,7 @@ def _fill_batch(
         query = np.int64(own.queries[plan[1] + permuted(plan[3] + at, plan[2], sources[0])])
         triple = own.triples[query >> 1]
         write_query(samples[batch, at], triple[0], triple[1], triple[2], query & 1)
+        copy_weight(samples[batch, at], triple)
     else:
         for column in range(FIRST_NEGATIVE):
             samples[batch, at, column] = FAILED
@@ -141,7 +146,8 @@ def draw_batches(
 
     ``FAILED`` fills up a short batch, and the batches past the end of the plan.
     """
-    samples = cuda_arrays.empty((len(span), sizes[0], FIRST_NEGATIVE), np.int32)
+    width = FIRST_NEGATIVE + weight_columns(own.triples)
+    samples = cuda_arrays.empty((len(span), sizes[0], width), np.int32)
     shared = cuda_arrays.empty((len(span), sizes[1]), np.int32)
     _fill_batch(len(span) * sum(sizes), own, span.start, sources, samples, shared)
     return samples, shared

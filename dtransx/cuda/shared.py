@@ -81,15 +81,15 @@ def _loss_gradient_kernel(pieces: Pieces) -> Kernel:
 
     @portable
     def item(i: int, wave: int, work: Waves, hyper: Hyperparameters, own: Workspace) -> None:
-        answer, results = work.samples[wave, i, ANSWER], own.results[i]
-        if answer == FAILED:
+        sample, results = work.samples[wave, i], own.results[i]
+        if sample[ANSWER] == FAILED:
             clear(own.products[i], per_batch)
             return
         batch = i // (len(own.queries) // len(own.squares))
         scalars = own.squares[batch], own.scalars[i, 0], own.scalars[i, 1]
         negatives = work.negatives[wave, batch * per_batch :]
         value, slope, pull = loss_gradient(
-            own.queries[i], results[_POSITIVE], answer, negatives, own.products[i], scalars, hyper
+            own.queries[i], results[_POSITIVE], sample, negatives, own.products[i], scalars, hyper
         )
         for _ in lanes(1):
             results[_SLOPE], results[_PULL] = slope, pull

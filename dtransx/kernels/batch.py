@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from dtransx.kernels.arithmetic import F, add_scaled, clear, dot
-from dtransx.kernels.corruption import ANSWER, GIVEN, RELATION, SIDE
+from dtransx.kernels.corruption import ANSWER, GIVEN, RELATION, SIDE, weight_of
 from dtransx.kernels.lanes import (
     ONE,
     ZERO,
@@ -28,7 +28,7 @@ from dtransx.kernels.lanes import (
 from dtransx.kernels.numba_internals import ALLOCATION
 from dtransx.kernels.pieces import Pieces
 from dtransx.kernels.rows import training_rows
-from dtransx.kernels.training import Hyperparameters, make_weigh
+from dtransx.kernels.training import Hyperparameters, make_weigh, make_weighted_loss
 
 _NEAREST = F(1e-12)  # products cannot resolve a smaller squared distance
 AHEAD = 3  # rows that a core prefetches
@@ -86,13 +86,13 @@ def make_loss_gradient(pieces: Pieces) -> Callable[..., tuple[Real, Real, Real]]
         pieces.negatives,
         pieces.model.metric.is_distance,
     )
-    weigh, loss = make_weigh(pieces), unaliased(pieces.loss.evaluate)
+    weigh, loss = make_weigh(pieces), make_weighted_loss(pieces)
 
     @portable
     def loss_gradient(
         query: Vector,
         positive: Real,
-        answer: int,
+        sample: Vector,
         negative_rows: Vector,
         row: Vector,
         scratch: tuple[Vector, Vector, Vector],
@@ -103,7 +103,7 @@ def make_loss_gradient(pieces: Pieces) -> Callable[..., tuple[Real, Real, Real]]
         Returns the loss, its slope by ``positive``, and the pull on the query's own length.
         ``scratch`` has the negatives' squared lengths, and space for their scores and weights.
         """
-        squares, scores, weights = scratch
+        (squares, scores, weights), answer = scratch, sample[ANSWER]
         square, pull = dot(query, query, dim) if is_distance else ZERO, ZERO
         for n in lanes(negatives):
             if is_distance:
@@ -114,7 +114,7 @@ def make_loss_gradient(pieces: Pieces) -> Callable[..., tuple[Real, Real, Real]]
             weights[n] = ZERO if negative_rows[n] == answer else ONE
         weigh(scores, weights, hyper.sharpness)
         lane_sync()
-        value, slope = loss(positive, scores, weights, row, negatives, hyper.entities, hyper.loss)
+        value, slope = loss(weight_of(sample, 0), positive, scores, weights, row, hyper)
         if is_distance:
             lane_sync()
             for n in lanes(negatives):
@@ -165,10 +165,11 @@ def make_backward(pieces: Pieces) -> Callable[..., tuple[Real, Real, Real]]:
         lane_sync()
         query_backward(given, relation, side, d_query, d_given, d_relation, dim)
         lane_sync()
+        strength = weight_of(sample, 0) * hyper.penalty
         return (
-            penalize_entity(given, d_given, hyper.penalty),
-            penalize_entity(answer, d_answer, hyper.penalty),
-            penalize_relation(relation, d_relation, hyper.penalty),
+            penalize_entity(given, d_given, strength),
+            penalize_entity(answer, d_answer, strength),
+            penalize_relation(relation, d_relation, strength),
         )
 
     return backward

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dtransx.kernels.arithmetic import F
 from dtransx.kernels.compiling import kernel, routine
-from dtransx.kernels.lanes import portable
+from dtransx.kernels.lanes import ONE, Real, portable
 from dtransx.kernels.memory import on_stack, prefetch_item
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.kernels.rejection import (
@@ -24,8 +25,10 @@ from dtransx.kernels.rejection import (
 from dtransx.kernels.streams import Bits, below, bits, fraction
 
 # A sample is a row of integers: the entity that a query starts from, the relation, the side that
-# it asks for and the true answer. Negatives of its own may follow.
+# it asks for and the true answer. Negatives of its own may follow. In a graph with weights, a
+# triple and its sample have one more number at their end: the bits of the weight, a float32.
 GIVEN, RELATION, SIDE, ANSWER, FIRST_NEGATIVE = range(5)
+_IDS = 3  # of a triple
 
 FAILED = -1  # in place of a negative, when every trial drew a known triple
 TRIALS = 16
@@ -41,6 +44,25 @@ def shuffled(count: int, source: Bits) -> np.ndarray:
         order[i] = order[j]
         order[j] = i
     return order
+
+
+@portable
+def weight_columns(triples: np.ndarray) -> int:
+    return triples.shape[1] - _IDS
+
+
+@portable
+def copy_weight(sample: np.ndarray, triple: np.ndarray) -> None:
+    if len(triple) > _IDS:
+        sample[len(sample) - 1] = triple[_IDS]
+
+
+@portable
+def weight_of(sample: np.ndarray, negatives: int) -> Real:
+    """The factor on the loss of a sample that has so many negatives of its own."""
+    if len(sample) > FIRST_NEGATIVE + negatives:
+        return np.int32(sample[FIRST_NEGATIVE + negatives]).view(F)
+    return ONE
 
 
 @portable
@@ -96,7 +118,9 @@ def corrupt(
     Short loops over a few samples, kept by column, become vector code where one long loop does
     not. They also leave time to fetch what is looked up next.
     """
-    width = samples.shape[1]
+    width = samples.shape[1] - weight_columns(triples)
+    for s in range(len(chosen) * weight_columns(triples)):
+        copy_weight(samples[s], triples[chosen[s]])
     picked, queries = on_stack(np.int32, 3, _AT_ONCE), on_stack(np.int32, FIRST_NEGATIVE, _AT_ONCE)
     drawn, places = on_stack(np.int64, 1, _AT_ONCE)[0], on_stack(Bits, 2, _AT_ONCE)
     for first in range(0, len(chosen), _AT_ONCE):
@@ -134,11 +158,12 @@ def corrupt(
 def _batch(
     triples: np.ndarray, chosen: np.ndarray, pool: Pool, negatives: int, source: Bits, number: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    samples = np.empty((len(chosen), FIRST_NEGATIVE), np.int32)
+    samples = np.empty((len(chosen), FIRST_NEGATIVE + weight_columns(triples)), np.int32)
     shared = np.empty(negatives, np.int32)
     for s in range(len(chosen)):
         triple = triples[chosen[s] >> 1]
         write_query(samples[s], triple[0], triple[1], triple[2], np.int64(chosen[s] & 1))
+        copy_weight(samples[s], triple)
     for n in range(negatives):
         shared[n] = member(pool, bits(bits(source, number), n))
     return samples, shared
@@ -170,7 +195,7 @@ def shared_batches(
     ``sizes`` are those of a batch and of its negatives, which come from the pool of its answers.
     """
     order = shuffled(2 * len(triples), sources[0])
-    pool_of_query = pool_of_row[triples[:, ::-2]].ravel()[order]  # TAIL is 0, and HEAD 1
+    pool_of_query = pool_of_row[triples[:, 2::-2]].ravel()[order]  # TAIL is 0, and HEAD 1
     queries = [order[pool_of_query == pool] for pool in range(len(pools))]
     batches = spread_batches([len(own) for own in queries], sizes[0])
     for at, (pool, first, stop) in enumerate(batches):

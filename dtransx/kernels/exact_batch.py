@@ -76,9 +76,9 @@ def make_differentiate(pieces: Pieces) -> Callable[..., float]:
     ) -> float:
         scalars, total = (own.scalars[0], own.scalars[1], own.scalars[2]), 0.0
         for b in range(len(samples)):
-            row, answer = own.products[b], samples[b, ANSWER]
+            row = own.products[b]
             value, own.slopes[b], own.query_pulls[b] = loss_gradient(
-                own.queries[b], own.positives[b], answer, negatives, row, scalars, hyper
+                own.queries[b], own.positives[b], samples[b], negatives, row, scalars, hyper
             )
             total += value
             if is_distance:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtransx.kernels.arithmetic import clear
 from dtransx.kernels.compiling import routine
-from dtransx.kernels.corruption import ANSWER, FAILED, GIVEN, RELATION, SIDE
+from dtransx.kernels.corruption import ANSWER, FAILED, GIVEN, RELATION, SIDE, weight_of
 from dtransx.kernels.lanes import (
     ONE,
     ZERO,
@@ -29,6 +29,7 @@ from dtransx.kernels.training import (
     make_projection,
     make_update,
     make_weigh,
+    make_weighted_loss,
     rate_factor,
 )
 
@@ -85,7 +86,7 @@ def make_train_sample(
     project, point_of, point_gradient, project_backward = make_projection(model)
     form_query, query_backward = unaliased(model.query), unaliased(model.query_backward)
     score_of, score_backward = unaliased(model.metric.score), unaliased(model.metric.backward)
-    weigh, loss = make_weigh(pieces), unaliased(pieces.loss.evaluate)
+    weigh, loss = make_weigh(pieces), make_weighted_loss(pieces)
     is_penalized = penalty is not None
     penalize_entity, penalize_relation = (
         entity_row.penalize(penalty),
@@ -125,9 +126,8 @@ def make_train_sample(
         lane_sync()
         weigh(scores[1:], weights[1:], hyper.sharpness)
         lane_sync()
-        value, slope = loss(
-            scores[0], scores[1:], weights[1:], slopes[1:], negatives, hyper.entities, hyper.loss
-        )
+        own_weight = weight_of(sample, negatives)
+        value, slope = loss(own_weight, scores[0], scores[1:], weights[1:], slopes[1:], hyper)
         slopes[0] = slope
         lane_sync()
         if not is_penalized:
@@ -156,9 +156,10 @@ def make_train_sample(
         d_origin = point_gradient(d_given, vectors[_D_POINT])
         query_backward(origin, relation, side, d_query, d_origin, d_relation, dim)
         project_backward(given, relation, d_origin, d_given, d_relation)
-        value += penalize_entity(given, d_given, hyper.penalty)
-        value += penalize_entity(table[sample[ANSWER]], scratch.gradients[0], hyper.penalty)
-        value += penalize_relation(relation, d_relation, hyper.penalty)
+        strength = own_weight * hyper.penalty
+        value += penalize_entity(given, d_given, strength)
+        value += penalize_entity(table[sample[ANSWER]], scratch.gradients[0], strength)
+        value += penalize_relation(relation, d_relation, strength)
 
         fetch_state(table, upcoming[GIVEN])
         for k in range(negatives + 1):

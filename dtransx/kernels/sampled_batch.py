@@ -17,7 +17,7 @@ import numpy as np
 from dtransx.kernels import int8
 from dtransx.kernels.arithmetic import TINY, F, clear, maximum
 from dtransx.kernels.batch import AHEAD, Gradients, make_backward, make_forward, multiply
-from dtransx.kernels.corruption import ANSWER, GIVEN
+from dtransx.kernels.corruption import ANSWER, GIVEN, weight_of
 from dtransx.kernels.lanes import ONE, ZERO, Real, Vector, length, portable, unaliased
 from dtransx.kernels.memory import aligned_zeros, prefetch_row
 from dtransx.kernels.pieces import Pieces
@@ -152,7 +152,7 @@ def _sample_gradients(
     b: int,
     draws: Vector,
     negatives: Vector,
-    answer: int,
+    sample: Vector,
     entities: Real,
     out: Vector,
 ) -> tuple[Real, Real]:
@@ -161,16 +161,18 @@ def _sample_gradients(
     Returns the softmax loss of query ``b``, and its slope by the true answer's score.
     """
     query, dim = own.queries[b], length(own.d_query)
+    answer, weight = sample[ANSWER], weight_of(sample, 0)
     rest, others = _write_odds(own.scores[b], own.positives[b], negatives, answer, own.odds)
     stands_for = entities / max(others, ONE)
     total, least, pushed = ONE + stands_for * rest, rest / own.kept + TINY, ZERO
+    per_odds = weight * stands_for / total
     clear(own.d_query, dim)
     for n in own.chosen[: _choose(own.odds, draws, least, own.chosen)]:
-        slope = max(own.odds[n], least) * (stands_for / total)
+        slope = max(own.odds[n], least) * per_odds
         _push_apart(query, own.negatives[n], slope, own.d_query, out[n], dim)
         pushed += slope
     # The rough exponential hides a score that is not finite, which must show in the loss.
-    return math.log(total) + ZERO * own.positives[b], -pushed
+    return weight * math.log(total) + ZERO * own.positives[b], -pushed
 
 
 def make_differentiate(pieces: Pieces) -> Callable[..., float]:
@@ -211,7 +213,7 @@ def make_differentiate(pieces: Pieces) -> Callable[..., float]:
                     prefetch_row(entities, batch[at + _RUN, ANSWER], dim)
                 draws = own.draws[(at + negatives[0]) % _DRAWS :]
                 loss, slope = _sample_gradients(
-                    own, b, draws, negatives, sample[ANSWER], hyper.entities, d_negatives
+                    own, b, draws, negatives, sample, hyper.entities, d_negatives
                 )
                 state = own.queries[b], own.d_query, own.positives[b], slope, ZERO
                 penalties = backward(entities, relations, sample, state, gradients, hyper)

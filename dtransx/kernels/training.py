@@ -116,6 +116,31 @@ def make_weigh(pieces: Pieces) -> Callable[[Vector, Vector, Real], None]:
     return weigh
 
 
+def make_weighted_loss(pieces: Pieces) -> Callable[..., tuple[Real, Real]]:
+    negatives, evaluate = pieces.negatives, unaliased(pieces.loss.evaluate)
+
+    @portable
+    def loss(
+        weight: Real,
+        positive: Real,
+        scores: Vector,
+        weights: Vector,
+        slopes: Vector,
+        hyper: Hyperparameters,
+    ) -> tuple[Real, Real]:
+        """``Loss.evaluate``, for a triple of this ``weight``."""
+        value, slope = evaluate(
+            positive, scores, weights, slopes, negatives, hyper.entities, hyper.loss
+        )
+        if weight == ONE:
+            return F(value), F(slope)
+        lane_sync()
+        scale(slopes, weight, negatives)
+        return weight * F(value), weight * F(slope)
+
+    return loss
+
+
 class Projection(NamedTuple):
     """A model's projection of an entity to a *point*. Without one, a point is the entity itself."""
 

@@ -2,7 +2,7 @@
 
 graph.json              counts, and what was understood of the input
 entities/, relations/   labels in id order
-train/, valid/, test/   Parquet parts of int32 head, relation and tail
+train/, valid/, test/   Parquet parts of int32 head, relation and tail, and any float32 weight
 relation_counts.npy
 
 An update may also have:
@@ -31,12 +31,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ("head", "relation", "tail")
+WEIGHT = "weight"
 INHERITED, INHERITED_HELD_OUT = "inherited", "inherited-held-out"
 # A triple in any run: the hashes of its pair of entities and of its relation, and its direction
 LEARNED_HASHES = pa.schema({"hash": pa.uint64(), "relation": pa.uint64(), "direction": pa.int8()})
 PART_ROWS = 1_000_000
 GRAPH_INDEX = "graph.json"
 _RELATION_COUNTS = "relation_counts.npy"
+_LEAST_WEIGHT = 1e-9  # of the mean; less would make subnormal gradients, which are slow
 
 
 def lazy_dataframe(
@@ -63,7 +65,9 @@ def _write_parts(folder: Folder, name: str, number: int, table: pa.Table) -> lis
 
 def write_triples(folder: Folder, split: str, number: int, rows: NDArray[np.int32]) -> list[str]:
     """Write the `number`th stretch of a split's sorted triples. Returns the names of its parts."""
-    return _write_parts(folder, split, number, pa.table(list(rows.T), COLUMNS))
+    columns = dict(zip(COLUMNS, rows.T, strict=False))
+    weights = {WEIGHT: rows[:, 3].view(np.float32)} if rows.shape[1] > 3 else {}
+    return _write_parts(folder, split, number, pa.table(columns | weights))
 
 
 def write_learned_hashes(folder: Folder, number: int, hashes: pa.Table) -> list[str]:
@@ -129,6 +133,16 @@ class StoredGraph:
         """Whether `valid` was held out only for early stopping, and is to be learned in the end."""
         return self.summary.get("unasked", False)
 
+    @property
+    def weights(self) -> dict[str, float] | None:
+        """The `least`, `mean` and `most` of the training triples' weights, if they have any."""
+        return self.summary.get("weights")
+
+    @property
+    def undirected(self) -> NDArray[np.int64]:
+        """The relations whose triples every split holds both ways."""
+        return np.array(self.summary.get("undirected", ()), np.int64)
+
     def is_held_out(self, split: str) -> bool:
         """Whether its triples come from the training files."""
         return self.summary["splits"][split]["held_out"]
@@ -156,6 +170,17 @@ class StoredGraph:
         """Rows of (head, relation, tail): distinct, and sorted within and across the parts."""
         table = self._table(self._manifest["parts"][split][part])
         return np.column_stack([table[name].to_numpy() for name in COLUMNS])
+
+    def read_weighted(self, split: str, part: int) -> NDArray[np.int32]:
+        return self.weighted(self._table(self._manifest["parts"][split][part]))
+
+    def weighted(self, part: "pa.Table | pd.DataFrame") -> NDArray[np.int32]:
+        """A part's rows as training takes them, with the bits of any weight over the mean."""
+        columns = [part[name].to_numpy() for name in COLUMNS]
+        if self.weights:
+            relative = part[WEIGHT].to_numpy().astype(np.float64) / self.weights["mean"]
+            columns.append(relative.clip(_LEAST_WEIGHT).astype(np.float32).view(np.int32))
+        return np.column_stack(columns)
 
     def dataframe(self, *splits: str) -> "dd.DataFrame":
         """The triples of some splits, with any further columns. Each part is a partition."""

@@ -10,6 +10,7 @@ from dtransx.configurator.memory import KEPT_BYTES_PER_TRIPLE
 from dtransx.configurator.shares import Shares
 from dtransx.grid import Grid
 from dtransx.kernels.compiling import kernel
+from dtransx.kernels.corruption import copy_weight, weight_columns
 from dtransx.kernels.rejection import Known, Pool, known_triples
 from dtransx.kernels.threads import ThreadPool
 
@@ -65,7 +66,7 @@ def _renumber(triples: np.ndarray, shifts: np.ndarray, block_rows: int, places: 
 class Bucket:
     """Its triples name rows of the node's own tables: its two hands, and its relations."""
 
-    triples: np.ndarray
+    records: np.ndarray  # as kernels take them: each triple, and the bits of any weight
     rows: int  # of entities
     relations: np.ndarray  # for each of its relations, the id in the graph
     counts: np.ndarray  # of each one's triples
@@ -75,7 +76,7 @@ class Bucket:
 
     @classmethod
     def of(cls, triples: np.ndarray, grid: Grid, assignment: Assignment, threads: int) -> "Bucket":
-        """Takes over ``triples``, and renumbers them in place."""
+        """Takes over ``triples``, which may end in weights, and renumbers them in place."""
         blocks = assignment.blocks
         sizes = [grid.size(block) for block in blocks]
         starts = np.zeros(grid.count, np.int64)
@@ -91,6 +92,15 @@ class Bucket:
         relations = np.flatnonzero(counts)
         return cls(triples, sum(sizes), relations, counts[relations], pools, pool_of_row, threads)
 
+    @property
+    def triples(self) -> np.ndarray:
+        return self.records[:, :3]
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The factor on each triple's loss, if the graph has weights."""
+        return self.records[:, 3].view(np.float32) if weight_columns(self.records) else None
+
     @cached_property
     def known(self) -> Known:
         """Negatives are rejected against the bucket's own triples, which is enough."""
@@ -99,7 +109,7 @@ class Bucket:
 
     @cached_property
     def sub_buckets(self) -> "SubBuckets":
-        return SubBuckets.of(self.triples, self.rows, self.threads)
+        return SubBuckets.of(self.records, self.rows, self.threads)
 
     def index(self, threads: ThreadPool) -> None:
         """Make what the per-sample routine needs side by side, and before threads race for it."""
@@ -113,7 +123,7 @@ class Bucket:
             threads.each(make)
 
     def __sizeof__(self) -> int:  # Dask schedules and spills by this
-        return len(self.triples) * KEPT_BYTES_PER_TRIPLE
+        return self.records.size * KEPT_BYTES_PER_TRIPLE // 3
 
 
 @dataclass(frozen=True)
@@ -156,6 +166,7 @@ def _sort(triples: np.ndarray, run_rows: int, runs: int) -> tuple[np.ndarray, np
     for n in range(len(triples)):
         for column in range(3):
             out[cursors[cells[n]], column] = triples[n, column]
+        copy_weight(out[cursors[cells[n]]], triples[n])
         cursors[cells[n]] += 1
     return out, starts
 
@@ -177,11 +188,13 @@ def _collect(
         for a, one in runs
         for b, other in runs
     ]
-    out, at = np.empty((sum([len(span) for span in spans]), 3), triples.dtype), np.uint64(0)
+    shape = sum([len(span) for span in spans]), triples.shape[1]
+    out, at = np.empty(shape, triples.dtype), np.uint64(0)
     for span in spans:
         for n in span:
             for column in range(3):
                 out[at, column] = triples[np.uint64(n), column]
+            copy_weight(out[at], triples[np.uint64(n)])
             counts[np.uint32(out[at, 1])] += 1
             at += np.uint64(1)
     return out

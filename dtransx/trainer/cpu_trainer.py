@@ -6,7 +6,13 @@ from typing import Protocol
 import numpy as np
 
 from dtransx.grid import PARTITIONED, REPLICATED
-from dtransx.kernels.corruption import FIRST_NEGATIVE, corrupt, shared_batches, shuffled
+from dtransx.kernels.corruption import (
+    FIRST_NEGATIVE,
+    corrupt,
+    shared_batches,
+    shuffled,
+    weight_columns,
+)
 from dtransx.kernels.per_sample import Scratch
 from dtransx.kernels.rejection import Pool, first_rows
 from dtransx.kernels.streams import stream
@@ -58,7 +64,7 @@ class CpuBucketTrainer:
         if self._threads.size > 1:
             return self._tournament(rates, key)
         pool = first_rows(bucket.rows)
-        return self._per_sample(bucket.triples, pool, self._relations, rates, key)
+        return self._per_sample(bucket.records, pool, self._relations, rates, key)
 
     def _shared(self, rates: Rates, key: StreamKey) -> float:
         """Batches that share their negatives. The threads work on one batch together."""
@@ -66,7 +72,7 @@ class CpuBucketTrainer:
         largest = min(self._plan.batch_size, 2 * len(bucket.triples))
         sizes = largest, compiled.pieces.negatives
         sources = stream(*key, "order"), stream(*key, "negatives")
-        batches = shared_batches(bucket.triples, bucket.pools, bucket.pool_of_row, sizes, sources)
+        batches = shared_batches(bucket.records, bucket.pools, bucket.pool_of_row, sizes, sources)
         tables, hyperparameters = (self._entities, self._relations), self._plan.hyperparameters
         loss = compiled.routine(*tables, batches, largest, rates, hyperparameters, self._threads)
         return loss / 2  # both sides
@@ -78,7 +84,7 @@ class CpuBucketTrainer:
         compiled, bucket, count = self._compiled, self._bucket, len(triples)
         width = FIRST_NEGATIVE + compiled.pieces.negatives
         stretch = max(_NUMBERS_PER_CALL // width, 1)
-        buffer = np.empty((min(stretch, count), width), np.int32)
+        buffer = np.empty((min(stretch, count), width + weight_columns(triples)), np.int32)
         scratch = Scratch.of(compiled.pieces)
         head_shares = self._plan.head_shares[bucket.relations]
         tables, hyperparameters = (self._entities, relations), self._plan.hyperparameters

@@ -49,7 +49,7 @@ class CudaBucketTrainer:
     @cached_property
     def _sample_inputs(self) -> SampleInputs:
         bucket = self._bucket
-        triples = upload(bucket.triples)
+        triples = upload(bucket.records)
         head_shares = upload(self._plan.head_shares[bucket.relations])
         known = known_on_device(triples, (len(bucket.relations), bucket.rows))
         return SampleInputs(triples, head_shares, known, upload(first_rows(bucket.rows)))
@@ -69,7 +69,7 @@ class CudaBucketTrainer:
     @cached_property
     def _batch_inputs(self) -> BatchInputs:
         bucket = self._bucket
-        return BatchInputs.of(bucket.triples, bucket.pools, bucket.pool_of_row, self._batch_size)
+        return BatchInputs.of(bucket.records, bucket.pools, bucket.pool_of_row, self._batch_size)
 
     def _shared(self, rates: Rates, sources: tuple[Bits, Bits]) -> float:
         routine, count = self._compiled.cuda_routine, len(self._batch_inputs.plan)

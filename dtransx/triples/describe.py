@@ -32,6 +32,9 @@ def _remarks(split: str, counts: dict[str, Any]) -> Iterator[str]:
         yield f"{counted(counts['repeats'], 'repeated row')} counted once"
     if counts["unseen"]:
         yield f"{counted(counts['unseen'], 'triple')} with an entity or relation unseen in training"
+    if pairs := counts.get("withdrawn"):
+        others = "validation or test" if split == "train" else "test"
+        yield f"{counted(pairs, 'undirected pair')} left out for being among the {others} triples"
     for key, remark in _LEAKS.items():
         if counts.get(key):
             yield f"{counted(counts[key], 'triple')} {remark}"
@@ -73,6 +76,17 @@ def _doubts(graph: StoredGraph) -> Iterator[str]:
         )
     if _is_complete(graph):
         yield "the graph links every two entities by every relation, so there is nothing to predict"
+
+
+def _describe_triples(graph: StoredGraph) -> Iterator[str]:
+    if graph.weights:
+        yield (
+            "weights: from {least:.3g} to {most:.3g}, and divided by their mean, {mean:.3g}; a "
+            "repeated triple has its highest"
+        ).format(**graph.weights)
+    if len(graph.undirected):
+        names = as_typed(", ".join(sorted(graph.relations.take(graph.undirected))), 1000)
+        yield f"undirected: {names}; a pair counts as two triples, one each way"
 
 
 def _describe_splits(graph: StoredGraph) -> list[str]:
@@ -121,13 +135,13 @@ def _unmatched_names(graph: StoredGraph) -> list[str]:
 
 
 def _named(graph: StoredGraph, row: list[str]) -> str:
-    """A triple, with display names beside the ids that have one."""
+    """A triple and any weight, with display names beside the ids that have one."""
     cells = []
-    for label, labels in zip(row, (graph.entities, graph.relations, graph.entities), strict=True):
+    for label, labels in zip(row, (graph.entities, graph.relations, graph.entities), strict=False):
         ids = labels.find([label]) if labels.named else [-1]
         name = labels.display(ids)[0] if ids[0] >= 0 else None
         cells.append(as_typed(label) + (f" ({as_typed(name)})" if name else ""))
-    return " | ".join(cells)
+    return " | ".join([*cells, *row[3:]])
 
 
 def _file(graph: StoredGraph, file: dict[str, Any]) -> Iterator[str]:
@@ -140,7 +154,7 @@ def _file(graph: StoredGraph, file: dict[str, Any]) -> Iterator[str]:
     if ignored := file.get("ignored"):
         yield f"  ignored: {as_typed(', '.join(map(str, ignored)), 1000)}"
     for number, row in enumerate(file["first_rows"]):
-        shown = _named(graph, row) if len(row) == 3 else " | ".join(map(as_typed, row))
+        shown = _named(graph, row) if len(row) >= 3 else " | ".join(map(as_typed, row))
         yield f"  {'' if number else 'first:':9}{shown}"
     yield f"  rows:    {file['rows']:,}"
     if file["skipped"]:
@@ -169,7 +183,7 @@ def describe(graph: StoredGraph) -> list[str]:
             examples = ", ".join(map(as_typed, labels["unseen_examples"]))
             line += f"; {labels['unseen']:,} unseen in training, such as {examples}"
         lines.append(line)
-    return lines + _describe_splits(graph) + _unmatched_names(graph)
+    return [*lines, *_describe_triples(graph), *_describe_splits(graph), *_unmatched_names(graph)]
 
 
 def _file_warnings(files: list[dict[str, Any]], where: str) -> list[str]:

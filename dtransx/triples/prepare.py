@@ -5,14 +5,16 @@ from typing import Any
 
 from dtransx.cluster.executor import Executor
 from dtransx.config.data import SPLITS, Data, Split
+from dtransx.errors import InputError
 from dtransx.store.folder import Folder
-from dtransx.store.graph import StoredGraph, write_graph_manifest
+from dtransx.store.graph import WEIGHT, StoredGraph, write_graph_manifest
 from dtransx.triples.encoding.encode import encode
 from dtransx.triples.encoding.storing import StoredTriples, store_triples
 from dtransx.triples.encoding.vocabulary import Vocabulary, build_vocabularies
 from dtransx.triples.reading.ingest import ParsedInput, ingest
 from dtransx.triples.splits.ancestry import Ancestry, inherit_triples
-from dtransx.triples.splits.holdout import SplitRequest, Splits, make_splits
+from dtransx.triples.splits.holdout import SplitRequest, Splits, make_splits, relation_ids
+from dtransx.triples.splits.undirected import withdraw_tested_pairs
 
 
 def prepare(
@@ -40,16 +42,31 @@ def prepare(
         )
         # 2. Number the entities and the relations
         vocabularies = build_vocabularies(executor, folder, scratch, parsed, kept)
-        # 3. Turn each partition into sorted runs of ids
-        sorted_runs, pairs = encode(executor, scratch, parsed, vocabularies, request.needs_pairs)
+        # 3. Turn each partition into sorted runs of ids, with undirected pairs both ways
+        undirected = relation_ids(graph.relations, data.undirected or (), "data.undirected")
+        sorted_runs, pairs = encode(
+            executor, scratch, parsed, vocabularies, undirected, request.needs_pairs
+        )
         if ancestry:
-            sorted_runs |= inherit_triples(executor, scratch, ancestry, graph)
+            sorted_runs |= inherit_triples(executor, scratch, ancestry, graph, undirected)
+        if len(undirected) and request.given:
+            pairs, withdrawn = withdraw_tested_pairs(executor, scratch, pairs, undirected)
+            sorted_runs |= withdrawn
         # 4. Choose the triples to hold out, and count the leaks in those that were given
         splits = make_splits(executor, graph, scratch, pairs, request)
         # 5. Merge the sorted runs into the parts of `graph.dataframe`
-        stored = store_triples(executor, graph, scratch, sorted_runs, splits.held)
+        has_weights = WEIGHT in parsed.triples.columns
+        stored = store_triples(
+            executor, graph, scratch, sorted_runs, splits.held, undirected, has_weights
+        )
+        if not stored.counts["train"]["triples"]:
+            raise InputError(
+                "data.undirected: the validation and test files have every pair of data.train, "
+                "which leaves nothing to learn"
+            )
         # 6. Record what was found, which completes the graph
         summary = _summary(parsed, vocabularies, request, splits, stored)
+        summary["undirected"] = sorted(set(undirected.tolist()))
         write_graph_manifest(
             folder, stored.parts, splits.learned_hashes, stored.relation_counts, summary
         )
@@ -69,7 +86,8 @@ def _summary(
     for chunk in parsed.chunks:
         repeats[chunk.split] += chunk.rows
     for split in stored.counts.keys() & SPLITS:
-        distinct = stored.counts[split]["triples"] + stored.counts[split]["unseen"]
+        counts = stored.counts[split]
+        distinct = counts["triples"] + counts["unseen"] + counts["withdrawn"] - counts["mirrors"]
         repeats["train" if split in splits.held else split] -= distinct
     by_split = {
         split: {
@@ -87,4 +105,5 @@ def _summary(
         "unasked": request.unasked and "valid" in splits.held,
         "missing_ancestor": request.ancestry and request.ancestry.missing,
         "splits": by_split,
+        "weights": stored.weights,
     }

@@ -1,4 +1,7 @@
-"""Set operations on (n, 3) arrays of ids."""
+"""Set operations on (n, 3) arrays of ids.
+
+A fourth column holds the bits of each triple's weight, a positive float32. They sort as it does.
+"""
 
 from typing import Any
 
@@ -39,10 +42,19 @@ def _distinct_wide(rows: Rows) -> Rows:
     return result
 
 
+def _distinct_weighted(rows: Rows) -> Rows:
+    heads_and_relations = rows[:, 0].astype(np.int64) << 32 | rows[:, 1]
+    tails_and_weights = rows[:, 2].astype(np.int64) << 32 | 0x7FFFFFFF - rows[:, 3]
+    order = np.lexsort((tails_and_weights, heads_and_relations))
+    return rows[order[starts(heads_and_relations[order], rows[order, 2])]]
+
+
 def distinct(rows: Rows) -> Rows:
-    """The rows sorted, without repeats."""
+    """The rows sorted, without repeats. A triple keeps its highest weight."""
     if not len(rows):
         return rows
+    if rows.shape[1] > 3:
+        return _distinct_weighted(rows)
     widths = [int(column.max()).bit_length() for column in rows.T]
     if sum(widths) > 63:
         return _distinct_wide(rows)
@@ -62,15 +74,34 @@ def distinct(rows: Rows) -> Rows:
 
 def row_keys(rows: Rows) -> NDArray[np.bytes_]:
     """One value for each row, which sorts as the row does."""
-    return rows.astype(">i4", order="C").view("S12").ravel()
+    return rows[:, :3].astype(">i4", order="C").view("S12").ravel()
+
+
+def _places(rows: Rows, others: Rows) -> NDArray[np.int64]:
+    """Where some sorted and distinct rows have those of the others that they have."""
+    places = row_keys(rows).searchsorted(row_keys(others)).clip(max=len(rows) - 1)
+    return places[(rows[places, :3] == others[:, :3]).all(axis=1)]
+
+
+def within(rows: Rows, others: Rows) -> Rows:
+    """Those of some sorted and distinct rows that are among the others, which are too."""
+    return rows[_places(rows, others)] if len(rows) else rows
+
+
+def both_ways(rows: Rows, undirected: NDArray[np.int64]) -> Rows:
+    """The rows, and then the mirror images of those that have one of these relations."""
+    if not len(undirected):
+        return rows
+    mirrored = rows[np.isin(rows[:, 1], undirected)]
+    mirrored[:, [0, 2]] = mirrored[:, [2, 0]]
+    return np.concatenate([rows, mirrored])
 
 
 def without(rows: Rows, others: Rows) -> Rows:
     """Those of some sorted and distinct rows that are not among the others."""
     if not len(rows) or not len(others):
         return rows
-    places = row_keys(rows).searchsorted(row_keys(others)).clip(max=len(rows) - 1)
-    return np.delete(rows, places[(rows[places] == others).all(axis=1)], axis=0)
+    return np.delete(rows, _places(rows, others), axis=0)
 
 
 def shared(first: Rows, second: Rows) -> int:

@@ -5,6 +5,7 @@ its two entities, and the sample takes all the triples of some entities: first o
 validation triple, and then of others at random.
 """
 
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,8 @@ def sample_graph(
 ) -> Sample:
     """``row_bytes`` are those of an entity and of a relation, which ``most_bytes`` must hold."""
     degrees, valid = _degrees(graph), split_triples(graph, "valid", _MOST_VALID)
-    first, train = _owners(valid, degrees), np.empty((0, 3), np.int32)
-    for part in known_triples(graph, "train"):
+    first, train = _owners(valid, degrees), np.empty((0, 3 + bool(graph.weights)), np.int32)
+    for part in starmap(graph.read_weighted, graph.parts_of("train")):
         for start in range(0, len(part), 3 * MOST_TRIPLES):
             train = np.concatenate([train, part[start : start + 3 * MOST_TRIPLES]])
             train = _in_order(train, _owners(train, degrees), first, source)[:MOST_TRIPLES]

@@ -49,12 +49,13 @@ MODELS = [{"name": "transe"}, {"name": "transh", "norm": 2}, {"name": "complex"}
 def draws():
     from dtransx.cuda import corruption as cuda
 
-    triples, shares, pool = upload((TRIPLES, np.float32([0, 1]), first_rows(ROWS)))
+    weighted = np.column_stack([TRIPLES, TRIPLES[:, 0] + TRIPLES[:, 2]])
+    triples, shares, pool = upload((weighted, np.float32([0, 1]), first_rows(ROWS)))
     own = cuda.SampleInputs(triples, shares, cuda.known_on_device(triples, (2, ROWS)), pool)
     spans = range(20), range(20, len(TRIPLES))
     samples = [download(cuda.draw_samples(own, span, 2, SOURCES)) for span in spans]
     pools = [Pool(np.array([start]), 5, 5) for start in (0, 5)]
-    inputs = cuda.BatchInputs.of(TRIPLES, pools, np.repeat(np.uint8([0, 1]), 5), 16)
+    inputs = cuda.BatchInputs.of(weighted, pools, np.repeat(np.uint8([0, 1]), 5), 16)
     batches = cuda.draw_batches(inputs, range(len(inputs.plan) + 1), (16, 3), SOURCES)
     return np.vstack(samples), *map(download, batches)
 
@@ -65,6 +66,9 @@ def as_triples(samples, answers):
 
 
 def check_draws(samples, batches, others):
+    for own in (samples, batches[batches[..., GIVEN] != FAILED]):
+        assert (own[:, -1] == own[:, GIVEN] + own[:, ANSWER]).all()  # in place of a weight
+    samples, batches = samples[:, :-1], batches[..., :-1]
     known, trained = list(map(tuple, TRIPLES.tolist())), as_triples(samples, samples[:, ANSWER])
     assert sorted(trained) == known != trained
     assert (samples[:, SIDE] == samples[:, RELATION]).all()  # by the relations' shares of heads

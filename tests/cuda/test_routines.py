@@ -82,6 +82,7 @@ RECIPES = {
     "shared-transe": lambda: recipe("transe", "nll", "adam", "l2", 1, True, norm=2),
     "shared-distmult": lambda: recipe("distmult", "margin", "momentum", shared=True),
 }
+WEIGHTED = ("transr", "rotate", "shared-complex", "shared-transe")
 
 
 def start(compiled, counts=(ENTITIES, RELATIONS)):
@@ -95,28 +96,36 @@ def start(compiled, counts=(ENTITIES, RELATIONS)):
 
 
 def padded(batches, count):
-    samples = np.full((count, max(len(own) for own, _ in batches), 4), FAILED, np.int32)
+    samples = np.full(
+        (count, max(len(own) for own, _ in batches), batches[0][0].shape[1]), FAILED, np.int32
+    )
     others = np.full((count, NEGATIVES), FAILED, np.int32)
     for at, (own, others[at]) in enumerate(batches):
         samples[at, : len(own)] = own
     return samples, others
 
 
+def with_weights(samples):
+    return np.column_stack([samples, np.float32([0.25, 1, 2, 0.5])[: len(samples)].view(np.int32)])
+
+
 def train(name, device):
     """The loss and both tables."""
-    compiled = RECIPES[name]().compiled
+    compiled, samples, batches = RECIPES[name]().compiled, SAMPLES, BATCHES
+    if name in WEIGHTED:
+        samples, batches = with_weights(samples), [(with_weights(a), b) for a, b in batches]
     tables, hyper = start(compiled), Hyperparameters.of(compiled.pieces, ENTITIES)
     if device == "cuda":
         tables = upload(tuple(tables))
-        work = (upload(padded(BATCHES, 2)), 1) if compiled.shared else (upload(SAMPLES),)
+        work = (upload(padded(batches, 2)), 1) if compiled.shared else (upload(samples),)
         loss = compiled.cuda_routine(*tables, *work, RATES, hyper)
         return np.array(loss), *(download(rows.values) for rows in tables)
     if compiled.shared:
-        batches = [(*batch, at / len(BATCHES)) for at, batch in enumerate(BATCHES)]
+        batches = [(*batch, at / len(batches)) for at, batch in enumerate(batches)]
         with ThreadPool(1) as pool:
             loss = compiled.routine(*tables, batches, 4, RATES, hyper, pool)
     else:
-        loss = compiled.routine(*tables, SAMPLES, RATES, hyper, Scratch.of(compiled.pieces))
+        loss = compiled.routine(*tables, samples, RATES, hyper, Scratch.of(compiled.pieces))
     return np.array(loss), *(rows.values for rows in tables)
 
 

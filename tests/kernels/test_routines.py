@@ -22,6 +22,15 @@ def case(model, loss, optimizer, penalty="none", temperature=0, inverse=False, *
     return pytest.param(described, id="-".join(map(str, described)))
 
 
+def as_samples(rows, weights):
+    """With the bits of their triples' weights, if there are any."""
+    ends = [np.array(weights[: len(rows)], F).view(np.int32)] if weights else []
+    return np.column_stack([np.array(rows, np.int32), *ends])
+
+
+with_weights = pytest.mark.parametrize("weights", [None, [0.25, 1, 2, 0.5, 1.5]])
+
+
 class Reference:
     def __init__(self, described, shared):
         self.model, self.loss, self.optimizer, self.penalty, self.temperature = described[:5]
@@ -56,7 +65,7 @@ class Reference:
     def direction(self, relation, side):
         return self.relations[relation, side * self.span * self.inverse :][: self.span]
 
-    def gradients(self, given, relation, side, candidates):
+    def gradients(self, given, relation, side, candidates, own_weight):
         """The loss, and its gradients for the given entity, the relation and each candidate."""
         used = np.array([row != FAILED and row != candidates[0] for row in candidates[1:]])
         e, r = (
@@ -78,7 +87,8 @@ class Reference:
         def value():
             (positive, *rest), margin = scores(), () if self.loss == "softmax" else (2.0,)
             loss = naive.LOSSES[self.loss](positive, np.array(rest), weights, ENTITIES, *margin)
-            return loss + WEIGHT * sum(naive.PENALTIES[self.penalty](x, parts) for x in penalized)
+            penalty = WEIGHT * sum(naive.PENALTIES[self.penalty](x, parts) for x in penalized)
+            return own_weight * (loss + penalty)
 
         return value(), *(naive.gradient(value, x) for x in (e, r, *others))
 
@@ -110,7 +120,8 @@ class Reference:
         case("quate", "softmax", "sgd", "n3"),
     ],
 )
-def test_per_sample_routine(described):
+@with_weights
+def test_per_sample_routine(described, weights):
     naive_run = Reference(described, shared=False)
     # given, relation, side, answer, negatives: with a loop, a repeat and a failed draw
     rows = [
@@ -120,8 +131,10 @@ def test_per_sample_routine(described):
         [3, 1, 0, 4, 1, 6, 8],
     ]
     wanted = 0
-    for given, relation, side, *candidates in rows:
-        value, d_given, d_relation, *others = naive_run.gradients(given, relation, side, candidates)
+    for (given, relation, side, *candidates), weight in zip(rows, weights or [1] * 4, strict=False):
+        value, d_given, d_relation, *others = naive_run.gradients(
+            given, relation, side, candidates, weight
+        )
         wanted += value
         if not d_given.any():
             continue
@@ -130,7 +143,7 @@ def test_per_sample_routine(described):
                 naive_run.step_entity(row, gradient)
         naive_run.step_entity(given, d_given)
         naive_run.step_relation(relation, side, d_relation)
-    pieces, samples = naive_run.compiled.pieces, np.array(rows, np.int32)
+    pieces, samples = naive_run.compiled.pieces, as_samples(rows, weights)
     hyper, scratch = Hyperparameters.of(pieces, ENTITIES), Scratch.of(pieces)
     loss = naive_run.compiled.routine(*naive_run.start, samples, RATES, hyper, scratch)
     naive_run.compare(loss, wanted)
@@ -145,10 +158,14 @@ def test_per_sample_routine(described):
     ],
 )
 @pytest.mark.parametrize("threads", [1, 3, 7])
-def test_shared_routine(described, threads):
+@with_weights
+def test_shared_routine(described, threads, weights):
     naive_run = Reference(described, shared=True)
     rows, others = [[0, 0, 0, 1], [5, 1, 1, 6], [2, 0, 1, 2], [3, 1, 0, 4], [0, 0, 0, 8]], [4, 7, 7]
-    found = [naive_run.gradients(*row[:3], [row[3], *others]) for row in rows]
+    found = [
+        naive_run.gradients(*row[:3], [row[3], *others], weight)
+        for row, weight in zip(rows, weights or [1] * 5, strict=True)
+    ]
     values, d_given, d_relations, d_answers, *d_others = zip(*found, strict=True)
     for row, gradients in zip(others, d_others, strict=True):
         naive_run.step_entity(row, sum(gradients))
@@ -157,7 +174,7 @@ def test_shared_routine(described, threads):
             naive_run.step_entity(row[column], gradient)
     for row, gradient in zip(rows, d_relations, strict=True):
         naive_run.step_relation(row[1], row[2], gradient)
-    batches = [(np.array(rows, np.int32), np.array(others, np.int32), 0.0)]
+    batches = [(as_samples(rows, weights), np.array(others, np.int32), 0.0)]
     hyper = Hyperparameters.of(naive_run.compiled.pieces, ENTITIES)
     with ThreadPool(threads) as pool:
         loss = naive_run.compiled.routine(*naive_run.start, batches, 5, RATES, hyper, pool)

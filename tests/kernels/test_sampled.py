@@ -39,12 +39,14 @@ def routine(kept, path=None):
     return SharedRoutine(pieces_of(kept))
 
 
-def step(routine, order=0, threads=1, spoil=False):
+def step(routine, order=0, threads=1, spoil=False, weighted=False):
     """One batch's loss and change of the rows. ``order`` shuffles its queries and negatives."""
     rng, shuffle = np.random.default_rng(0), np.random.default_rng(order).permutation
     start = [rng.normal(0, 0.7, shape).astype(F) for shape in ((ENTITIES, DIM), (3, 2 * DIM))]
     samples = rng.integers(0, [ENTITIES, 3, 2, ENTITIES], (QUERIES, 4)).astype(np.int32)
     negatives = rng.integers(0, ENTITIES, NEGATIVES).astype(np.int32)
+    if weighted:
+        samples = np.column_stack([samples, rng.uniform(0, 3, QUERIES).astype(F).view(np.int32)])
     start[0][samples[0, 3], 0] *= np.nan if spoil else 1
     tables = [Rows(each.copy(), np.ones(len(each), F)) for each in start]
     hyper, rates = Hyperparameters.of(pieces_of(0), ENTITIES), Rates(*map(F, (1, 1, 1, 1)))
@@ -61,8 +63,10 @@ def error(found, wanted):
 
 
 @pytest.mark.parametrize("threads", [1, 3, 50])
-def test_keeping_every_negative_gives_nearly_the_exact_step(path, threads):
-    wanted, found = step(routine(0)), step(routine(10**7, path), threads=threads)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_keeping_every_negative_gives_nearly_the_exact_step(path, threads, weighted):
+    wanted = step(routine(0), weighted=weighted)
+    found = step(routine(10**7, path), threads=threads, weighted=weighted)
     assert found[0] == pytest.approx(wanted[0], rel=0.005)
     assert error(found[1], wanted[1]) < 0.02
 

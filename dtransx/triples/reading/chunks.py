@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dtransx.store.folder import Folder
-from dtransx.store.graph import COLUMNS, lazy_dataframe
+from dtransx.store.graph import COLUMNS, WEIGHT, lazy_dataframe
 from dtransx.store.labels import TEXT, Labels, hash_labels
 from dtransx.triples.shuffle.ranges import label_memory
 from dtransx.triples.shuffle.scratch import (
@@ -50,6 +50,7 @@ class Chunk:
     """Its entities, relations or names, in hash order."""
     places: Span | None = None
     """The places among those of all its heads, then relations, then tails."""
+    weights: Span | None = None
 
 
 def _gathered(tables: Iterable[pa.Table], memory: int) -> Iterator[pa.Table]:
@@ -70,7 +71,7 @@ def _gathered(tables: Iterable[pa.Table], memory: int) -> Iterator[pa.Table]:
 
 
 def _taken(tables: list[pa.Table]) -> pa.Table:
-    whole = pa.concat_tables(tables)
+    whole = pa.concat_tables(tables, promote_options="default")  # some may have weights
     tables.clear()
     return whole
 
@@ -101,9 +102,14 @@ def hash_order(hashes: NDArray[np.uint64], labels: pa.Array) -> NDArray[np.integ
 def _write_triples(scratch: Folder, name: str, split: str, table: pa.Table) -> Chunk:
     entities, ends = _write_labels(scratch, f"{name}.entities", [table["head"], table["tail"]])
     relations, links = _write_labels(scratch, f"{name}.relations", [table["relation"]])
-    places = write_slices(scratch, f"{name}.rows", [ends[: len(table)], links, ends[len(table) :]])
+    columns = [ends[: len(table)], links, ends[len(table) :]]
+    if has_weights := WEIGHT in table.column_names:
+        columns.append(table[WEIGHT].fill_null(1).to_numpy())
+    written = write_slices(scratch, f"{name}.rows", columns)
     labels = {"entities": entities, "relations": relations}
-    return Chunk(split, len(table), labels, places.span(0, 3))
+    return Chunk(
+        split, len(table), labels, written.span(0, 3), written.span(3, 4) if has_weights else None
+    )
 
 
 def _write_names(scratch: Folder, name: str, split: str, table: pa.Table) -> Chunk:
@@ -140,7 +146,7 @@ def _as_frame(table: pa.Table) -> "pd.DataFrame":
     return table.to_pandas(types_mapper=pd.ArrowDtype, use_threads=False)  # without a copy
 
 
-def _read_partition(scratch: Folder, chunk: Chunk) -> "pd.DataFrame":
+def _read_partition(scratch: Folder, schema: pa.Schema, chunk: Chunk) -> "pd.DataFrame":
     assert chunk.places
     whole = KeyRange()
     spans = whole.spans([chunk.labels["entities"], chunk.labels["relations"]])
@@ -151,10 +157,18 @@ def _read_partition(scratch: Folder, chunk: Chunk) -> "pd.DataFrame":
         for places, distinct in ((heads, entities), (links, relations), (tails, entities))
     ]
     hashes = [entities["hash"].take(places) for places in (heads, tails)]
-    return _as_frame(pa.table(labels + hashes, schema=_PARTITION))
+    weights = []
+    if chunk.weights:
+        weights = [np.frombuffer(chunk.weights.read(scratch), np.float32)]
+    elif WEIGHT in schema.names:
+        weights = [np.ones(chunk.rows, np.float32)]
+    return _as_frame(pa.table(labels + hashes + weights, schema=schema))
 
 
 def as_dataframe(scratch: Folder, chunks: list[Chunk]) -> "dd.DataFrame":
-    """Head, relation and tail, and the hashes of both ends. Each chunk is a partition."""
-    meta = _as_frame(_PARTITION.empty_table())
-    return lazy_dataframe(partial(_read_partition, scratch), chunks, meta)
+    """Head, relation and tail, the hashes of both ends, and any weight. A chunk is a partition."""
+    schema = _PARTITION
+    if any(chunk.weights for chunk in chunks):
+        schema = schema.append(pa.field(WEIGHT, pa.float32()))
+    meta = _as_frame(schema.empty_table())
+    return lazy_dataframe(partial(_read_partition, scratch, schema), chunks, meta)

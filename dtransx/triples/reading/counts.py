@@ -18,8 +18,9 @@ COMMENTED_OUT = "commented out"
 TITLE = "title"
 REPEATED_HEADER = "repeated header"
 LEFT_OUT_BY_WHERE = "left out by where"
+WEIGHTLESS = "with a weight of 0"
 # Skipped for these reasons, a row still counts as a row of data
-DATA_ROWS = (MALFORMED, INCOMPLETE, LITERAL, TRIPLE_TERM, LEFT_OUT_BY_WHERE)
+DATA_ROWS = (MALFORMED, INCOMPLETE, LITERAL, TRIPLE_TERM, LEFT_OUT_BY_WHERE, WEIGHTLESS)
 
 # A remark on rows that were not skipped
 HASHED = "begins with #"

@@ -15,6 +15,7 @@ from dtransx.config.data import Data
 from dtransx.config.formats import FORMATS
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
+from dtransx.store.graph import WEIGHT
 from dtransx.triples.reading import formats
 from dtransx.triples.reading.columns.ambiguity import check_tables, check_truth_columns
 from dtransx.triples.reading.counts import LEFT_OUT_BY_WHERE, RowCounts, RowError
@@ -110,6 +111,10 @@ def open_reader(source: Source) -> Reader:
 def open_readers(sources: list[Source]) -> list[Reader]:
     readers = [open_reader(source) for source in sources]
     check_tables([r.table for r in readers if r.table and r.source.split != "names"])
+    weighted = [reader for reader in readers if WEIGHT in reader.source.stated_columns]
+    if weighted and not any(reader.is_table for reader in weighted):
+        source = weighted[0].source
+        raise InputError(f"{source.name}: {source.setting('columns.weight')} needs a table")
     return readers
 
 

@@ -27,6 +27,7 @@ from dtransx.config.data import (
 from dtransx.errors import InputError
 from dtransx.store import s3
 from dtransx.store.faults import StorageError
+from dtransx.store.graph import WEIGHT
 from dtransx.triples.reading import datasets
 from dtransx.triples.reading.files import is_web
 
@@ -79,6 +80,14 @@ class Source:
     @property
     def where(self) -> dict[str, Any]:
         return getattr(self.entry, "where", None) or {}
+
+    @property
+    def stated_columns(self) -> dict[str, int | str]:
+        """By role. Only training reads weights, so other files need not have them."""
+        if not self.entry.columns:
+            return {}
+        unread = None if self.split == "train" else {WEIGHT}
+        return self.entry.columns.model_dump(exclude_none=True, exclude=unread)
 
     @property
     def may_hold_negatives(self) -> bool:

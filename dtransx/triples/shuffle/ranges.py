@@ -62,6 +62,8 @@ class TaskSizes:
 SortedRuns = dict[str, list[SortedRun]]  # by split, or by one of these:
 MIRRORED = "mirrored"  # the training triples as (tail, relation, head)
 HELD_MIRRORED = "held-mirrored"  # those of them that are held out
+# Undirected pairs that leave a split, both ways, because the files of a later split have them
+WITHDRAWN = {"train": "withdrawn-train", "valid": "withdrawn-valid"}
 
 
 def write_rows(scratch: Folder, name: str, rows: Rows) -> SortedRun:
@@ -79,16 +81,16 @@ class RowRange:
     keys: KeyRange
     spans: dict[str, list[Span]]
 
-    def read(self, spans: Iterable[Span]) -> Rows:
-        found = [np.empty((0, 3), np.int32)]
+    def _read(self, spans: Iterable[Span], width: int) -> Rows:
+        found = [np.empty((0, width), np.int32)]
         for span in spans:
-            rows = np.frombuffer(span.read(self.scratch), np.int32).reshape(-1, 3)
+            rows = np.frombuffer(span.read(self.scratch), np.int32).reshape(-1, width)
             found.append(rows[self.keys.among(row_keys(rows))].copy())
         return np.concatenate(found)
 
-    def triples(self, *splits: str) -> Rows:
+    def triples(self, split: str, has_weights: bool = False) -> Rows:
         """Sorted and distinct."""
-        return distinct(self.read(span for split in splits for span in self.spans.get(split, ())))
+        return distinct(self._read(self.spans.get(split, ()), 3 + has_weights))
 
 
 def row_ranges(executor: Executor, scratch: Folder, runs: SortedRuns) -> Iterator[RowRange]:

@@ -20,7 +20,7 @@ from dtransx.store.graph import (
     write_learned_hashes,
 )
 from dtransx.store.labels import Labels, hash_labels
-from dtransx.triples.rows import Rows, mix
+from dtransx.triples.rows import Rows, both_ways, mix
 from dtransx.triples.shuffle.pairs import (
     TRAIN,
     Hashes,
@@ -164,16 +164,25 @@ def with_learned(
 
 
 def _renumber(
-    scratch: Folder, name: str, origin: StoredGraph, ids: tuple[Slices, Slices], parts: Parts
+    scratch: Folder,
+    name: str,
+    origin: StoredGraph,
+    ids: tuple[Slices, Slices],
+    undirected: np.ndarray,
+    parts: Parts,
 ) -> SortedRun:
     rows, (entities, relations) = _read(origin, parts), ids
     rows[:, ::2] = _look_up(scratch, entities, rows[:, ::2], np.int64)
     rows[:, 1] = _look_up(scratch, relations, rows[:, 1], np.int64)
-    return write_rows(scratch, name, rows)
+    return write_rows(scratch, name, both_ways(rows, undirected))
 
 
 def inherit_triples(
-    executor: Executor, scratch: Folder, ancestry: Ancestry, ours: StoredGraph
+    executor: Executor,
+    scratch: Folder,
+    ancestry: Ancestry,
+    ours: StoredGraph,
+    undirected: np.ndarray,
 ) -> SortedRuns:
     """The earlier triples in this run's ids, for a frozen update, which has all their labels."""
     runs: SortedRuns = {}
@@ -185,7 +194,10 @@ def inherit_triples(
         ids = tuple(executor.map("renumber-origin", _write_per_label, calls))
         for name, splits in ((INHERITED, graph.learned), (INHERITED_HELD_OUT, graph.unlearned)):
             batches = enumerate(_batches(executor, graph, splits))
-            work = [(scratch, f"{number}-{n}.{name}", graph, ids, parts) for n, parts in batches]
+            work = [
+                (scratch, f"{number}-{n}.{name}", graph, ids, undirected, parts)
+                for n, parts in batches
+            ]
             for run in executor.stream("renumber-origin", _renumber, work):
                 runs.setdefault(name, []).append(run)
     return runs

@@ -1,6 +1,7 @@
 """Make the splits: decide how many triples to hold out, take them, and look for leaks."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -117,15 +118,14 @@ def _split_sizes(
     return sizes, {name: size for name, size in asked.items() if sizes[name] < size}
 
 
-def _wanted_relations(labels: Labels, split: Split) -> NDArray[np.int64] | None:
-    if split.relations is None:
-        return None
-    ids = labels.resolve(split.relations)
+def relation_ids(labels: Labels, wanted: Sequence[str], key: str) -> NDArray[np.int64]:
+    """Of the relations that the setting `key` names."""
+    ids = labels.resolve(wanted)
     if (ids < 0).any():
         known = ", ".join(map(repr, sorted(labels[:20]))) + (", ..." if len(labels) > 20 else "")
         raise InputError(
-            f"data.split.relations: no training triple has the relation "
-            f"{split.relations[int(ids.argmin())]!r}; the relations are {known}"
+            f"{key}: no training triple has the relation "
+            f"{wanted[int(ids.argmin())]!r}; the relations are {known}"
         )
     return ids
 
@@ -134,8 +134,9 @@ def _drawing(
     executor: Executor, graph: StoredGraph, request: SplitRequest, copies: Copies
 ) -> Drawing:
     salt = np.uint64(xxh3_64_intdigest(f"split {request.split.seed}".encode()))
-    wanted = _wanted_relations(graph.relations, request.split)
-    old = None
+    wanted = old = None
+    if request.split.relations:
+        wanted = relation_ids(graph.relations, request.split.relations, "data.split.relations")
     if request.ancestry and request.ancestry.missing:
         call = request.ancestry.origin, graph
         (old,) = executor.map("find-old-entities", old_entities, [call])

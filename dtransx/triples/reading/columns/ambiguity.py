@@ -23,6 +23,7 @@ from dtransx.triples.reading.columns.layout import (
     TableSample,
     ambiguous,
     as_setting,
+    offer_weights,
     set_columns,
 )
 from dtransx.triples.reading.columns.names import may_be_names, normal, sure_triple_columns
@@ -44,7 +45,7 @@ class InputTable:
 
     @cached_property
     def first_labels(self) -> list[Labels]:
-        indices = list(self.layout.indices.values())
+        indices = list(self.layout.labels.values())
         whole = (row.cells for row in self.rows if len(row.cells) > max(indices))
         return list(filter(all, (tuple(map(cells.__getitem__, indices)) for cells in whole)))
 
@@ -143,8 +144,9 @@ def _objection(
                     f"it, or false to read it as data, and {source.setting('columns')} if the "
                     f"columns are not {', '.join(source.roles)} in that order"
                 )
-    if first.layout.in_order and (reason := Profile(rows).against_order()):
-        return first.error(f"{reason}; {set_columns(source)}")
+    if first.layout.in_order and (reason := (profile := Profile(rows)).against_order()):
+        has_scores = any(column.is_numeric for column in profile.columns)
+        return first.error(f"{reason}; {set_columns(source)}{offer_weights(source) * has_scores}")
     return None
 
 

@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from dtransx.errors import InputError
+from dtransx.store.graph import WEIGHT
 from dtransx.triples.reading.columns.names import (
     Found,
     find_name_columns,
@@ -55,6 +56,11 @@ class ColumnLayout:
         """The columns to read: the labels by role, and those that judge a row by number."""
         return dict([*self.indices.items(), *((i, i) for i in (*self.where, *self.truth_columns))])
 
+    @property
+    def labels(self) -> dict[str, int]:
+        """The columns of the roles that hold labels."""
+        return {role: index for role, index in self.indices.items() if role != WEIGHT}
+
     def name(self, index: int) -> int | str:
         return (self.header[index] if self.header else "") or index
 
@@ -80,6 +86,12 @@ def set_columns(source: Source) -> str:
     return advice
 
 
+def offer_weights(source: Source) -> str:
+    if source.split != "train":
+        return ""
+    return f"; {source.setting('columns.weight')} takes a column of scores as the triples' weights"
+
+
 def columns_named(name: str, cells: list[str]) -> list[int]:
     exact = [index for index, cell in enumerate(cells) if cell == name]
     return exact or [index for index, cell in enumerate(cells) if normal(cell) == normal(name)]
@@ -95,8 +107,7 @@ class TableSample:
         self.opening_comments = list(takewhile(lambda row: row.is_comment, rows))
         usual = sorted(row.filled for row in self.data)[len(self.data) // 2] if self.data else 0
         self.titles = list(takewhile(lambda r: r.filled < min(len(self.roles), usual), self.data))
-        columns = self.entry.columns
-        self.stated = columns.model_dump(exclude_none=True) if columns else {}
+        self.stated = source.stated_columns
         self.stated_names = [column for column in self.stated.values() if isinstance(column, str)]
         self._known = find_name_columns if source.split == "names" else find_triple_columns
 
@@ -213,7 +224,7 @@ class TableSample:
                 raise self.error(
                     f"line {header.line} names a head and a tail but no relation; "
                     f"{set_columns(source)}; or if it is a triple, set "
-                    f"{source.setting('header')}: false"
+                    f"{source.setting('header')}: false{offer_weights(source)}"
                 )
         return {role: found[role][0] for role in self.roles}
 
@@ -225,6 +236,8 @@ class TableSample:
             raise self.error(
                 f"{line} has {width} field{'s' * (width != 1)}, and no known header says which "
                 f"are {', '.join(self.roles)}; {set_columns(self.source)}"
+                + offer_weights(self.source)
+                * (width == len(self.roles) + 1)
             )
         return dict(zip(self.roles, free, strict=True))
 

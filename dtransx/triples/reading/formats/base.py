@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dtransx.config.data import File
+from dtransx.store.graph import WEIGHT
 from dtransx.store.labels import TEXT
 from dtransx.triples.reading.columns.ambiguity import InputTable, check_header
 from dtransx.triples.reading.columns.content import Labels
 from dtransx.triples.reading.columns.layout import ColumnLayout, InputRow, TableSample
+from dtransx.triples.reading.columns.weights import read_weights
 from dtransx.triples.reading.columns.where import matching
 from dtransx.triples.reading.counts import (
     EMPTY,
@@ -181,20 +183,25 @@ class Reader(ABC):
                 role = list(columns)[lengths[:, partial.argmax()].argmin()]
                 counts.bad(INCOMPLETE, lines[partial], f"the {role} is empty")
             columns = {role: column.filter(~empty) for role, column in columns.items()}
+            lines = lines[~empty]
         entry = self.source.entry
         if not isinstance(entry, File):
             return pa.table({"id": prefixed(entry.prefix, columns["id"]), "name": columns["name"]})
         if "relation" not in columns:
             relation = pa.scalar(str(entry.relation).strip(" "), TEXT)
             columns["relation"] = pa.repeat(relation, len(columns["head"]))
-        return pa.table({role: prefixed(text, columns[role]) for role, text in entry.prefix})
+        table = pa.table({role: prefixed(text, columns[role]) for role, text in entry.prefix})
+        if WEIGHT not in columns:
+            return table
+        weights = read_weights(columns[WEIGHT], lines, counts)
+        return table.append_column(WEIGHT, pa.array(weights)).filter(weights > 0)
 
     def _stop_at_bad_row(self, counts: RowCounts) -> None:
         if counts.first_bad and not self.source.skip_bad_rows:
             raise RowError(*counts.first_bad)
 
     def tables(self, piece: Any, counts: RowCounts) -> Iterator[pa.Table]:
-        """Head, relation and tail (or id and name), in the order of the input."""
+        """Head, relation, tail and any weight (or id and name), in the order of the input."""
         size = 0
         with reading(self.source.name):
             for batch in self.batches(piece, counts):
@@ -202,7 +209,9 @@ class Reader(ABC):
                 self._stop_at_bad_row(counts)
                 if len(table):
                     if not counts.kept:
-                        rows = zip(*(c[:3].to_pylist() for c in table.columns), strict=True)
+                        rows = zip(
+                            *(c[:3].cast(TEXT).to_pylist() for c in table.columns), strict=True
+                        )
                         counts.first_rows = [[cell[:200] for cell in row] for row in rows]
                     counts.kept += len(table)
                     refuse_bloat(size := size + table.nbytes, counts.kept)

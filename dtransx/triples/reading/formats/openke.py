@@ -81,7 +81,7 @@ class OpenKE(Reader):
         self.count, line = _count(file.sample)
         indices = {"head": 0, "relation": 2, "tail": 1}
         # Names of columns can only be meant for the tables beside it
-        asked = source.entry.columns.model_dump() if source.entry.columns else {}
+        asked = source.entry.columns.model_dump(exclude={"weight"}) if source.entry.columns else {}
         if asked and all(isinstance(column, int) for column in asked.values()):
             indices = asked
         self.layout = ColumnLayout(indices, max(indices.values()) + 1, header_line=line)
