@@ -20,6 +20,8 @@ from dtransx.config.formats import FORMATS
 from dtransx.config.section import Section
 
 SPLITS = ("train", "valid", "test")
+LOOKUPS = ("names", "types")
+"""The tables that say something of each label."""
 FRAME = "<dataframe>"
 """Stands for a dataframe in a stored config."""
 HIDDEN = "<hidden>"
@@ -265,6 +267,22 @@ class NameFile(Dialect):
     prefix: str = Field(default="", description="Text put before this file's ids.")
 
 
+class TypeColumns(Section):
+    id: Column = Field(description="The column of entities, as the triples spell them.")
+    type: Column = Field(description="The column of types.")
+
+
+class TypeFile(Dialect):
+    """An entry of `types`."""
+
+    path: Place = Field(description="A path, a glob, a URL or a dataframe.")
+    columns: TypeColumns | None = Field(default=None, description="The columns of id and type.")
+    prefix: str = Field(default="", description="Text put before this file's ids.")
+    separator: str | None = Field(
+        default=None, min_length=1, description="What stands between several types in one cell."
+    )
+
+
 class Split(Section):
     """Triples held out of `train`."""
 
@@ -284,6 +302,9 @@ Files = Annotated[tuple[File, ...] | None, BeforeValidator(_entries), PlainSeria
 NameFiles = Annotated[
     tuple[NameFile, ...] | None, BeforeValidator(_entries), PlainSerializer(_shortest)
 ]
+TypeFiles = Annotated[
+    tuple[TypeFile, ...] | None, BeforeValidator(_entries), PlainSerializer(_shortest)
+]
 
 
 class Data(Reading):
@@ -301,6 +322,7 @@ class Data(Reading):
     )
     split: Split | None = Field(default=None, description="Hold out validation and test triples.")
     names: NameFiles = Field(default=None, description="A table of display names for opaque ids.")
+    types: TypeFiles = Field(default=None, description="A table of the entities' types.")
     undirected: Annotated[
         tuple[Label, ...] | None, BeforeValidator(_listed), AfterValidator(_as_set)
     ] = Field(default=None, description="Relations that hold both ways.")
@@ -345,5 +367,5 @@ def anchor(raw_data: dict[str, Any], base: Path) -> dict[str, Any]:
 
     if not isinstance(raw_data, dict):
         return raw_data  # validation says what is wrong with it
-    keys = (*SPLITS, "names")
+    keys = (*SPLITS, *LOOKUPS)
     return {key: absolute(value) if key in keys else value for key, value in raw_data.items()}

@@ -22,9 +22,9 @@ CandidatesOption = Annotated[
     str | None,
     Option(
         "--candidates",
-        metavar="FILE|seen",
+        metavar="FILE|seen|types",
         help="Only the labels in a file, one to a line; or those that training saw in that "
-        "position of the relation.",
+        "position of the relation; or those of its types, which predict keeps to anyway.",
     ),
 ]
 TrustCode = Annotated[

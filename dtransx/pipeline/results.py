@@ -17,6 +17,7 @@ from dtransx.scoring.known import known_triples, sample_step, split_batches
 from dtransx.scoring.metrics import Totals
 from dtransx.scoring.ranks import FILTERED
 from dtransx.scoring.tasks import rank_triples
+from dtransx.scoring.typed import TypedEntities
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.manifest import METRICS, Manifest
@@ -36,14 +37,16 @@ def _rank(
     answers, kept_answers = Totals(), []
     totals, step, done, kept = Totals(), sample_step(graph.count(split), quality.MOST_RANKED), 0, []
     for triples in split_batches(graph, split, _RANKED_AT_ONCE):
-        ranks = rank_triples(
-            executor, embedding, partial(known_triples, graph), triples, f"rank-{split}"
-        )
+        known = partial(known_triples, graph)
+        rank = partial(rank_triples, executor, embedding, known, triples, f"rank-{split}")
+        ranks = rank()
         totals.add(ranks)
         some = np.arange(-done % step, len(triples), step)
         kept.append((triples[some], ranks[some, :, FILTERED]))
         done += len(triples)
         if evidence:
+            if typed := TypedEntities.of(graph):
+                ranks = rank(typed)
             sources = sources_on_workers(embedding, graph, evidence)
             found = rank_answers(executor, graph, evidence, sources, triples, ranks[..., FILTERED])
             answers.add(np.stack([found, found], axis=-1))

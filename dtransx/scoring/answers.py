@@ -79,8 +79,7 @@ def _offered(answers: Answers, roles: np.ndarray, spans: Iterable[Span]) -> Answ
         found &= ~is_among(span.known, answers.rows, answers.ids)
         for role in np.unique(roles, axis=0) if span.allowed else ():
             own = found & (roles == role).all(axis=1)[answers.rows]
-            allowed, ids = span.allowed.ids(*role), answers.ids[own]  # type: ignore[union-attr]
-            found[own] = allowed.searchsorted(ids, "right") > allowed.searchsorted(ids)
+            found[own] = span.allowed.has(role[0], role[1], answers.ids[own])  # type: ignore[union-attr]
         is_offered |= found
     return answers.select(is_offered)
 
@@ -174,7 +173,8 @@ def answer_ranks(
 ) -> np.ndarray:
     """The filtered rank of each edge's target, from its filtered rank by the vectors alone.
 
-    The ``unlearned`` triples include those of the edges. An answer that is never given ranks last.
+    That rank is within the graph's types, if it has any. The ``unlearned`` triples include those of
+    the edges. An answer that is never given ranks last.
     """
     sources = evidence.sources
     queries, rows = distinct_queries(edges)
@@ -185,7 +185,8 @@ def answer_ranks(
         loops = edges[own][:, [0, 1, 0]]
         scored = edge_scores(sources.embedding, np.concatenate([edges[own], loops]))
         scores, loop_scores = scored.reshape(2, -1)
-        is_barred = ~sources.is_possible(loops) & ~is_among(known, rows[own], loops[:, 0])
+        is_barred = ~sources.is_possible(loops) & sources.has_type(loops)
+        is_barred &= ~is_among(known, rows[own], loops[:, 0])
         unbarred = by_vectors[own] - is_barred * (np.sign(loop_scores - scores) / 2 + 0.5)
         asked = Answers(rows[own] - some.start, edges[own, 2], scores, scores, own)
         ranks[own] = _ranks_of_batch(evidence, queries[some], known.select(some), asked, unbarred)

@@ -1,5 +1,6 @@
-"""What may answer a query: anything, what a list holds, or what training saw in that position."""
+"""What may answer a query: anything, a list, the right types, or what training saw there."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -13,23 +14,31 @@ from dtransx.scoring.known import KnownAnswers, TripleReader, answers_by_span, k
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import ids_of
 from dtransx.scoring.scan import AllowedEntities, Span
+from dtransx.scoring.typed import TypedEntities
 from dtransx.store.graph import INHERITED, StoredGraph
 
-SEEN = "seen"
+SEEN, TYPES = "seen", "types"
 _MOST_HELD = 1 << 22  # known answers, and as many seen entities
 
 
 class Candidates:
     """The user's choice. A list is read as entities or as relations, whichever is asked for."""
 
-    def __init__(self, graph: StoredGraph, wanted: Iterable[str | int] | None) -> None:
+    def __init__(
+        self, graph: StoredGraph, wanted: Iterable[str | int] | None, typed: bool = False
+    ) -> None:
+        """With ``typed``, any types of the graph limit them, whatever is ``wanted``."""
         self._graph = graph
+        asks_types = isinstance(wanted, str) and wanted == TYPES
+        if asks_types and not graph.has_types:
+            raise InputError(f"candidates: {TYPES!r} needs a run that was given data.types")
+        self.only_typed = graph.has_types and (typed or asks_types)
         self.only_seen = isinstance(wanted, str) and wanted == SEEN
         self._labels = None
-        if wanted is not None and not self.only_seen:
+        if wanted is not None and not self.only_seen and not asks_types:
             if isinstance(wanted, str) or not isinstance(wanted, Iterable):
                 raise InputError(
-                    f"candidates should be a list of labels or {SEEN!r}, not {wanted!r}"
+                    f"candidates should be a list of labels, {SEEN!r} or {TYPES!r}, not {wanted!r}"
                 )
             self._labels = list(wanted)
             if not self._labels:
@@ -63,7 +72,7 @@ class Candidates:
         """All entities at once, unless that needs seen entities that are not kept in memory."""
         graph, entities = self._graph, range(len(self._graph.entities))
         if not self.only_seen:
-            return Span(entities, known, self.listed)
+            return Span(entities, known, self.fixed)
         seen = loaded.memory.keep(
             "seen entities",
             lambda: BYTES_PER_TRIPLE * sum(map(graph.count, graph.learned)),
@@ -83,27 +92,44 @@ class Candidates:
         if self.only_seen:
             learned = known_triples(self._graph, *self._graph.learned)
             return _SeenEntities(learned, relations, entities)
-        return self.listed
+        return self.fixed
 
     @cached_property
-    def listed(self) -> AllowedEntities | None:
-        """The entities of a list."""
-        if self._labels is None:
-            return None
-        return _ListedEntities(ids_of(self._graph.entities, self._labels, "entity", "candidates: "))
+    def fixed(self) -> AllowedEntities | None:
+        """Those that a list or the types allow. Seen entities always have the right type."""
+        ids = None
+        if self._labels is not None:
+            ids = ids_of(self._graph.entities, self._labels, "entity", "candidates: ")
+            ids = np.unique(ids).astype(np.int64)
+        if self.only_typed:
+            return TypedEntities(self._graph, ids)
+        return None if ids is None else _ListedEntities(ids)
 
 
-class _ListedEntities:
+class _SortedEntities(ABC):
+    @abstractmethod
+    def _all(self, relation: int, side: int) -> np.ndarray: ...
+
+    def ids(self, relation: int, side: int, within: range) -> np.ndarray:
+        ids = self._all(relation, side)
+        return ids[ids.searchsorted(within.start) : ids.searchsorted(within.stop)]
+
+    def has(self, relation: int, side: int, ids: np.ndarray) -> np.ndarray:
+        allowed = self._all(relation, side)
+        return allowed.searchsorted(ids, "right") > allowed.searchsorted(ids)
+
+
+class _ListedEntities(_SortedEntities):
     depends_on_role = False
 
     def __init__(self, ids: np.ndarray) -> None:
-        self._ids = np.unique(ids).astype(np.int64)
+        self._ids = ids
 
-    def ids(self, relation: int, side: int) -> np.ndarray:
+    def _all(self, relation: int, side: int) -> np.ndarray:
         return self._ids
 
 
-class _SeenEntities:
+class _SeenEntities(_SortedEntities):
     """The entities of a span that some triples have on each side of some relations."""
 
     depends_on_role = True
@@ -119,7 +145,7 @@ class _SeenEntities:
         pairs = np.unique(np.concatenate(found))
         self._roles, self._ids = pairs >> 32, pairs & 0xFFFFFFFF
 
-    def ids(self, relation: int, side: int) -> np.ndarray:
+    def _all(self, relation: int, side: int) -> np.ndarray:
         role = 2 * int(relation) + side
         start, stop = self._roles.searchsorted([role, role + 1])
         return self._ids[start:stop]

@@ -62,9 +62,7 @@ def _outside(triples: np.ndarray, span: Span) -> np.ndarray:
             for side, answers in ((TAIL, triples[:, 2]), (HEAD, triples[:, 0])):
                 own = (triples[:, 1] == relation) & (answers >= entities.start)
                 own &= answers < entities.stop
-                allowed, wanted = span.allowed.ids(relation, side), answers[own]
-                matches = allowed.searchsorted(wanted, "right") - allowed.searchsorted(wanted)
-                outside[own, side] = matches == 0
+                outside[own, side] = ~span.allowed.has(relation, side, answers[own])
     return outside
 
 
@@ -104,7 +102,7 @@ def link_prediction(
         ranks[outside] = entities  # predict would never give it
         tie = loaded.manifest.settings["evaluation"]["unseen"] == "tie"
         summary = summarize(ranks, test.unseen, entities, tie)
-        return summary | counted if candidates.only_seen else summary
+        return summary | counted if candidates.only_seen or candidates.only_typed else summary
     # A list says which queries matter, such as those whose answer is a disease.
     evaluated = {"evaluated": int((~outside).any(axis=1).sum())}
     return summarize(ranks[~outside], test.unseen, entities, False) | evaluated | counted

@@ -18,11 +18,12 @@ from dtransx.evidence.features import candidate_features, query_features
 from dtransx.evidence.index import GraphIndex, as_queries, both_ways, build_index
 from dtransx.evidence.reasons import Reason, best_reasons
 from dtransx.evidence.rules import Rules
-from dtransx.kernels.model import TAIL
+from dtransx.kernels.model import HEAD, TAIL
 from dtransx.scoring.embedding import Embedding
 from dtransx.scoring.known import KnownAnswers, known_triples
 from dtransx.scoring.scan import Span
 from dtransx.scoring.top_k import NOBODY, top_entities
+from dtransx.scoring.typed import TypedEntities
 from dtransx.store.graph import StoredGraph
 
 _NUMBERS_AT_ONCE = 1 << 23  # of the candidates' vectors and features
@@ -68,6 +69,7 @@ class Sources:
     index: GraphIndex
     rules: Rules
     has_loops: np.ndarray  # by relation
+    graph: StoredGraph
     blind: bool = False  # to direct links, for the benchmark
 
     def batches(self, count: int, width: int = SHORTLIST) -> Iterator[slice]:
@@ -81,17 +83,36 @@ class Sources:
         return np.where(self.has_loops[queries[:, 1] >> 1], NOBODY, queries[:, 0])
 
     def is_possible(self, edges: np.ndarray) -> np.ndarray:
-        return edges[:, 2] != self.barred(edges)
+        return (edges[:, 2] != self.barred(edges)) & self.has_type(edges)
+
+    def has_type(self, edges: np.ndarray) -> np.ndarray:
+        """Whether each target has a type that its role has, or there are no types."""
+        if not self.graph.has_types:
+            return np.ones(len(edges), bool)
+        return self.graph.types.fit(edges[:, 1], edges[:, 2])
+
+    def _drop_other_types(self, queries: np.ndarray, ids: np.ndarray, features: np.ndarray) -> None:
+        """In place. A path may end in any type."""
+        rows, places = np.nonzero(ids >= 0)
+        is_wrong = ~self.has_type(np.column_stack([queries[rows], ids[rows, places]]))
+        for row in np.unique(rows[is_wrong]):
+            wrong = places[is_wrong & (rows == row)]
+            ids[row, wrong], features[row, wrong] = NOBODY, 0
+            order = np.argsort(ids[row] < 0, kind="stable")
+            ids[row], features[row] = ids[row, order], features[row, order]
 
     def shortlists(self, queries: np.ndarray) -> Shortlists:
         """For a batch in order of role. They depend on no triple that is not learned."""
         index, rules = self.index, self.rules
-        span = Span(range(index.entities), KnownAnswers(*index.answers(queries)))
+        typed = TypedEntities.of(self.graph)
+        span = Span(range(index.entities), KnownAnswers(*index.answers(queries)), typed)
         given, roles, barred = queries[:, 0], as_roles(queries), self.barred(queries)
         ids = np.full((len(queries), SHORTLIST), NOBODY)
         best = top_entities(self.embedding, given, roles, BY_VECTORS, [span], barred)
         ids[:, :BY_VECTORS] = best.ids
         found = candidate_features(index, rules, queries, ids, nominates=True, blind=self.blind)
+        if typed:
+            self._drop_other_types(queries, ids, found)
 
         scores = np.zeros(ids.shape, np.float32)
         scores[:, :BY_VECTORS], is_nominated = best.scores, ids >= 0
@@ -125,12 +146,17 @@ class Evidence:
         It scans no entities. It is quickest where rows near each other share their entities.
         """
         sources, found = self.sources, np.empty(len(triples))
+        # An undirected pair has one probability, whichever way round it is given.
+        heads, relations, tails = triples.T
+        is_turned = np.isin(relations, sources.graph.undirected) & (heads > tails)
+        triples = np.where(is_turned[:, None], triples[:, ::-1], triples)
         for some in sources.batches(len(triples), width=8):
             features = sources.pair_features(self.classifiers.promise, triples[some])
             odds = self.classifiers.pairs.log_odds(features)
             found[some] = among_unknown(odds, odds)
         edges = as_queries(triples, TAIL)
-        return np.where(sources.index.has(edges), 1, found * sources.is_possible(edges))
+        found *= sources.is_possible(edges) & sources.has_type(as_queries(triples, HEAD))
+        return np.where(sources.index.has(edges), 1, found)
 
     def reasons(self, triples: np.ndarray) -> list[Reason | None]:
         """The best rule for each (head, relation, tail) row, from either direction."""

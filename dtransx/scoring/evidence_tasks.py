@@ -74,7 +74,7 @@ def _read_sources(embedding: Embedding, graph: StoredGraph, folder: Folder, blin
     rules, on_cpu = read_arrays(folder, RULES, Rules), replace(embedding, on_gpu=False)
     if 4 * prod(on_cpu.entities.shape) <= _SMALL_TABLE:
         on_cpu = on_cpu.in_memory()
-    return Sources(on_cpu, index_of(graph), rules, has_loops(graph), blind)
+    return Sources(on_cpu, index_of(graph), rules, has_loops(graph), graph, blind)
 
 
 def sources_on_workers(

@@ -18,6 +18,7 @@ from dtransx.store.labels import TEXT, Labels
 
 KNOWN = "known: the model learned this triple"
 VECTORS_ONLY = "no rule supports it; only the vectors do"
+WRONG_TYPE = "the relation does not link entities of these types"
 
 
 def _texts(labels: Labels, ids: Iterable[int], named: bool) -> dict[int, str]:
@@ -107,7 +108,23 @@ def evidence_columns(
         KNOWN if is_known else words.sentence(triple, reason) if reason else VECTORS_ONLY
         for triple, reason, is_known in zip(rows, reasons, is_learned.tolist(), strict=True)
     ]
+    if loaded.graph.has_types:
+        for at in np.flatnonzero(~is_answer & ~loaded.graph.types.fit_triples(triples)):
+            texts[at] = WRONG_TYPE
     return {"probability": pa.array(chances), "reason": pa.array(texts, TEXT)}
+
+
+def _one_way(graph: StoredGraph, triple: Triple, reason: Reason) -> Reason:
+    """With each undirected fact turned to lead on from the head, or from the peer."""
+    facts, peer, at = [], reason.peer, triple[0]
+    if peer:
+        at = reason.facts[0][peer[1]]
+    for head, relation, tail in reason.facts:
+        if is_turned := relation in graph.undirected and head != at:
+            head, tail = tail, head
+        facts.append((head, relation, tail))
+        at = tail if head == at else head
+    return reason._replace(facts=facts, peer=(peer[0], 0) if peer and is_turned else peer)
 
 
 def explain(
@@ -131,7 +148,8 @@ def explain(
     words, labels = _Words(graph, cited), _Words(graph, cited, named=False)
     best: dict[str, Reason] = {}  # a rule is found from both ends, and may have several instances
     for reason in reasons:
-        best.setdefault(labels.rule(triple, reason), reason)  # display names may repeat
+        key = labels.rule(triple, _one_way(graph, triple, reason))  # display names may repeat
+        best.setdefault(key, reason)
 
     def facts(reason: Reason) -> Any:
         return words.listed(reason.facts) if as_text else list(map(labels.of, reason.facts))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dtransx.config.data import SPLITS
 from dtransx.errors import InputError
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import ids_of_triples
@@ -41,7 +42,7 @@ def _settings_of_inputs(loaded: LoadedRun) -> list[dict[str, Any]]:
         settings = {key: stated[key] for key in ("columns", "relation", "prefix") if key in stated}
         if used and all(isinstance(name, str) for name in used.values()):
             settings.setdefault("columns", used)
-        if file["split"] != "names" and settings not in found:
+        if file["split"] in SPLITS and settings not in found:
             found.append(settings)
     return found
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from dtransx.config.data import Data, Dialect, Reading, is_s3, s3_url, shown
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
-from dtransx.scoring.candidates import SEEN
+from dtransx.scoring.candidates import SEEN, TYPES
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import OPEN, UNKNOWN, Batch, unknown_label, vocabularies
 from dtransx.scoring.output import local_path
@@ -35,7 +35,7 @@ _SPELLED_OUT = re.compile(r"\\([tnr]|x[0-9a-f]{2}|u20[26][0-9a-f])")
 
 def read_candidates(value: str | None, encoding: str | None = None) -> list[str] | str | None:
     """What ``--candidates`` stands for: a word, or a file with a label on each line."""
-    if value is None or value == SEEN:
+    if value in (None, SEEN, TYPES):
         return value
     try:
         stated = validate(Dialect, {"encoding": encoding}).encoding
@@ -51,7 +51,7 @@ def read_candidates(value: str | None, encoding: str | None = None) -> list[str]
         ) from None
     except (InputError, ValueError) as error:
         raise InputError(
-            f"--candidates should be {SEEN}, or a file with a label on each line; "
+            f"--candidates should be {SEEN}, {TYPES}, or a file with a label on each line; "
             f"cannot read {error}"
         ) from None
     return [line for line in lines if line]

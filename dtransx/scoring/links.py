@@ -58,10 +58,10 @@ def _promise(predictor: Predictor, relation: int, side: int) -> tuple[np.ndarray
     for triples in _triples_of(predictor, relation):
         np.add.at(counts, triples[:, _GIVEN_COLUMN[side]], np.int32(1))
     evidence = predictor.loaded.evidence
-    if candidates.listed:
-        ids = candidates.listed.ids(relation, side)
-    elif candidates.only_seen or not evidence:
+    if candidates.only_seen or not (evidence or candidates.fixed):
         ids = np.flatnonzero(counts)
+    elif candidates.fixed:
+        ids = candidates.fixed.ids(relation, 1 - side, range(len(counts)))
     else:
         ids = np.arange(len(counts), dtype=np.int32)
     if not evidence:  # those with many answers tend to have more

@@ -114,7 +114,7 @@ class LoadedRun:
             return None
         from dtransx.scoring.evidence import Classifiers, Evidence, Sources
 
-        sources = Sources(self.embedding, *self.index_and_rules, self.has_loops)
+        sources = Sources(self.embedding, *self.index_and_rules, self.has_loops, self.stored_graph)
         folder = self.run.folder / self.manifest.evidence
         return Evidence(sources, read_arrays(folder, CLASSIFIERS, Classifiers))
 

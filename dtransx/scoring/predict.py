@@ -57,7 +57,7 @@ class Predictor:
         self.k = checked_k(k)
         self.include_known = include_known
         self.left_out = () if include_known else self.graph.splits  # of heads and tails
-        self.candidates = Candidates(self.graph, candidates)
+        self.candidates = Candidates(self.graph, candidates, typed=True)
         self._embedding = loaded.embedding
 
     def with_k(self, k: int) -> "Predictor":
@@ -163,6 +163,10 @@ class Predictor:
                 allowed &= _as_mask(each.select(some), count)
             rows, relations = np.nonzero(allowed)
             rows += start
+            if self.candidates.only_typed:
+                triples = np.column_stack([heads[rows], relations, tails[rows]])
+                fits = self.graph.types.fit_triples(triples)
+                rows, relations = rows[fits], relations[fits]
             scores = self._embedding.score_vectors(
                 head_vectors[rows], relations, tail_vectors[rows]
             )

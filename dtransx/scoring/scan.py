@@ -44,10 +44,14 @@ class Queries(NamedTuple):
 class AllowedEntities(Protocol):
     """The entities that may answer a query, where not all may."""
 
-    depends_on_role: bool
+    @property
+    def depends_on_role(self) -> bool: ...
 
-    def ids(self, relation: int, side: int) -> np.ndarray:
+    def ids(self, relation: int, side: int, within: range) -> np.ndarray:
         """Sorted and distinct."""
+
+    def has(self, relation: int, side: int, ids: np.ndarray) -> np.ndarray:
+        """Whether each is allowed."""
 
 
 class Span(NamedTuple):
@@ -156,8 +160,7 @@ def _points(
     for run in [rows] if roles is None else _runs(embedding, roles, rows, allowed):
         role, points = _NO_ROLE if roles is None else roles[run.start], stored
         if allowed is not None:
-            ids = allowed.ids(*role)
-            points = stored[ids[ids.searchsorted(first) : ids.searchsorted(stop)] - first]
+            points = stored[allowed.ids(role[0], role[1], range(first, stop)) - first]
         if not len(points.ids):
             continue
         if roles is not None and embedding.scorer.model.project is not None:

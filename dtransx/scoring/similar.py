@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from dtransx.errors import InputError
 from dtransx.kernels.distances import L2
 from dtransx.kernels.scoring import Estimates, Scorer, lengths
-from dtransx.scoring.candidates import SEEN, Candidates
+from dtransx.scoring.candidates import Candidates
 from dtransx.scoring.known import KnownAnswers
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import has_label, ids_of, is_list, labelled
@@ -130,8 +130,10 @@ def similar(loaded: LoadedRun, wanted: Any, k: int, candidates: Iterable[Any] | 
     """For a label or a vector; or for several, and then with a ``query`` column."""
     labels, metric = loaded.graph.entities, similarity_metric(loaded)
     k, allowed = min(checked_k(k), len(labels)), Candidates(loaded.graph, candidates)
-    if allowed.only_seen:
-        raise InputError(f"candidates: {SEEN!r} needs a relation, so similar takes only a list")
+    if isinstance(candidates, str):
+        raise InputError(
+            f"candidates: {candidates!r} needs a relation, so similar takes only a list"
+        )
     asked = _read(wanted, labels, loaded.stored_embedding.scorer.model.dim, metric)
     embedding, step, tables = loaded.embedding, queries_at_once(k), []
     for start in range(0, max(len(asked.ids), 1), step):
@@ -139,7 +141,7 @@ def similar(loaded: LoadedRun, wanted: Any, k: int, candidates: Iterable[Any] | 
         own = asked.ids[some]
         vectors = embedding.entities[own] if asked.vectors is None else asked.vectors[some]
         selector = NearestSelector(embedding.scorer, metric, k, own)
-        everything = Span(range(len(labels)), KnownAnswers.none(len(own)), allowed.listed)
+        everything = Span(range(len(labels)), KnownAnswers.none(len(own)), allowed.fixed)
         scan(embedding, Queries(vectors), [everything], selector)
 
         rows, places = np.nonzero(selector.top.ids >= 0)

@@ -6,7 +6,7 @@ The counts of the spans add up exactly, so the ranks do not depend on how the wo
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, starmap
+from itertools import cycle
 from math import prod
 from typing import Any
 
@@ -19,7 +19,7 @@ from dtransx.grid import even_ranges
 from dtransx.scoring.embedding import Embedding
 from dtransx.scoring.known import ANSWER_BYTES, TripleReader, answers_by_span
 from dtransx.scoring.ranks import EncodedQueries, TripleQueries, count_better
-from dtransx.scoring.scan import Span
+from dtransx.scoring.scan import AllowedEntities, Span
 
 _MOST_PER_TASK, _FEWEST_PER_TASK = 8192, 512  # triples
 _FEWEST_ENTITIES = 100_000  # in a span, since each also reads all the known triples
@@ -33,6 +33,7 @@ def rank_triples(
     known: TripleReader,
     triples: np.ndarray,
     name: str,
+    allowed: AllowedEntities | None = None,
 ) -> np.ndarray:
     """The ranks that ``rank`` gives, with the triples shared among the workers by relation."""
     ranks = np.empty((len(triples), 2, 2))
@@ -48,7 +49,7 @@ def rank_triples(
     count, spans = _cut(len(triples), entities, slots, min(most_triples, _MOST_PER_TASK))
     batches = np.array_split(np.argsort(triples[:, 1], kind="stable"), count)
 
-    ranking = _Ranking(embedding, known, most_answers=share // ANSWER_BYTES)
+    ranking = _Ranking(embedding, known, share // ANSWER_BYTES, allowed)
     graph, scanners = TaskGraph(), cycle(gpus or [None])
     # A few batches at a time, since the queries of each wait in memory for all its spans.
     step = count if len(spans) == 1 else -(-2 * slots // len(spans))
@@ -82,6 +83,7 @@ class _Ranking:
     embedding: Embedding
     known: TripleReader
     most_answers: int
+    allowed: AllowedEntities | None
 
     def add_tasks(
         self,
@@ -123,7 +125,7 @@ class _Ranking:
     def count(self, entities: range, queries: EncodedQueries) -> np.ndarray:
         given, roles = queries.ids.given, queries.ids.roles
         spans = answers_by_span(self.known, given, roles, entities, self.most_answers)
-        return count_better(self.embedding, queries, starmap(Span, spans))
+        return count_better(self.embedding, queries, (Span(*span, self.allowed) for span in spans))
 
 
 @in_turn()

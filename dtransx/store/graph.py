@@ -5,6 +5,12 @@ entities/, relations/   labels in id order
 train/, valid/, test/   Parquet parts of int32 head, relation and tail, and any float32 weight
 relation_counts.npy
 
+With entity types:
+
+types.json              the types' names and sizes
+types.npz               each entity's types, and those of each relation's heads and tails
+final-types.npz         the same once valid/ is learned, if it was held out unasked
+
 An update may also have:
 
 inherited/              if it is frozen, the triples that its origin learned and that train/ lacks
@@ -22,9 +28,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
+from dtransx.store.arrays import read_arrays
 from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.labels import Labels
+from dtransx.store.types import EntityTypes
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -37,6 +45,7 @@ INHERITED, INHERITED_HELD_OUT = "inherited", "inherited-held-out"
 LEARNED_HASHES = pa.schema({"hash": pa.uint64(), "relation": pa.uint64(), "direction": pa.int8()})
 PART_ROWS = 1_000_000
 GRAPH_INDEX = "graph.json"
+TYPES_INDEX, TYPES, FINAL_TYPES = "types.json", "types.npz", "final-types.npz"
 _RELATION_COUNTS = "relation_counts.npy"
 _LEAST_WEIGHT = 1e-9  # of the mean; less would make subnormal gradients, which are slow
 
@@ -142,6 +151,22 @@ class StoredGraph:
     def undirected(self) -> NDArray[np.int64]:
         """The relations whose triples every split holds both ways."""
         return np.array(self.summary.get("undirected", ()), np.int64)
+
+    @property
+    def has_types(self) -> bool:
+        return self.summary.get("has_types", False)
+
+    @cached_property
+    def types(self) -> EntityTypes:
+        """Of a graph that has them."""
+        is_final = self._valid_is_learned and self.has_unasked_validation
+        return read_arrays(self.folder, FINAL_TYPES if is_final else TYPES, EntityTypes)
+
+    @property
+    def type_summary(self) -> dict[str, Any]:
+        """The types' `names` and `sizes`, and how many `others` the table has than entities."""
+        with intact(self.folder / TYPES_INDEX):
+            return self.folder.read_json(TYPES_INDEX)
 
     def is_held_out(self, split: str) -> bool:
         """Whether its triples come from the training files."""

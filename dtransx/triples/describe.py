@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dtransx.config.data import LOOKUPS, SPLITS
 from dtransx.store.graph import GRAPH_INDEX, INHERITED, INHERITED_HELD_OUT, StoredGraph
+from dtransx.store.types import UNTYPED
 from dtransx.triples.reading import counts as reasons
 from dtransx.triples.reading.counts import as_typed
 
 _FILES_SHOWN = 10
 _HARMLESS = (reasons.EMPTY, reasons.COMMENT, reasons.LEFT_OUT_BY_WHERE)
 _COPIES_SHOWN = 5
+_TYPES_SHOWN, _TYPED_RELATIONS_SHOWN = 8, 30
 _LEAKS = {
     "in_train": "also in training",
     "mirrored_in_train": "in training as a mirror image (tail, relation, head)",
@@ -89,6 +92,42 @@ def _describe_triples(graph: StoredGraph) -> Iterator[str]:
         yield f"undirected: {names}; a pair counts as two triples, one each way"
 
 
+def _some(names: list[str]) -> str:
+    more = [f"{len(names) - _TYPES_SHOWN:,} more"] * (len(names) > _TYPES_SHOWN)
+    return ", ".join([*names[:_TYPES_SHOWN], *more]) or "none"
+
+
+def _untyped(graph: StoredGraph) -> list[str]:
+    if not graph.has_types or not (count := graph.type_summary["sizes"][UNTYPED]):
+        return []
+    example = as_typed(graph.entities[int(graph.types.sets.of_entity.argmin())])
+    return [
+        f"data.types: no type for {counted(count, 'entity', 'entities')}, such as {example}; "
+        "those without one count as a type of their own"
+    ]
+
+
+def _describe_types(graph: StoredGraph) -> Iterator[str]:
+    if not graph.has_types:
+        return
+    summary = graph.type_summary
+    names, sizes = [as_typed(name) or "untyped" for name in summary["names"]], summary["sizes"]
+    largest = sorted(range(UNTYPED + 1, len(names)), key=lambda each: -sizes[each])
+    yield "entity types: " + _some([f"{names[each]} ({sizes[each]:,})" for each in largest])
+    if summary["others"]:
+        yield f"  ignored: {counted(summary['others'], 'id')} that training lacks"
+    commonest = (-graph.relation_counts[:, 0]).argsort(kind="stable").tolist()
+    for relation in commonest[:_TYPED_RELATIONS_SHOWN]:
+        tails, heads = (
+            _some([names[each] for each in graph.types.types_in(2 * relation + side)])
+            for side in range(2)
+        )
+        yield f"  {as_typed(graph.relations[relation])}: from {heads} to {tails}"
+    if rest := commonest[_TYPED_RELATIONS_SHOWN:]:
+        yield f"  and {counted(len(rest), 'rarer relation')}"
+    yield from _untyped(graph)
+
+
 def _describe_splits(graph: StoredGraph) -> list[str]:
     lines = []
     for split, counts in _own_splits(graph).items():
@@ -123,7 +162,7 @@ def _notes(file: dict[str, Any]) -> Iterator[str]:
     yield from file["doubts"]
     if reasons.COMMENTED_OUT in file["skipped"]:
         yield "if the rows that begin with '# ' are data, set data.comments: false"
-    if not file["rows"] and file["split"] in ("train", "names"):
+    if not file["rows"] and file["split"] in ("train", *LOOKUPS):
         yield "the file is empty"
 
 
@@ -167,7 +206,7 @@ def describe(graph: StoredGraph) -> list[str]:
     """What `check` shows of the data. It includes all that `warnings` says."""
     summary = graph.summary
     lines = []
-    for split in ("train", "valid", "test", "names"):
+    for split in (*SPLITS, *LOOKUPS):
         files = [file for file in summary["files"] if file["split"] == split]
         lines += [line for file in files[:_FILES_SHOWN] for line in _file(graph, file)]
         if rest := files[_FILES_SHOWN:]:
@@ -183,7 +222,13 @@ def describe(graph: StoredGraph) -> list[str]:
             examples = ", ".join(map(as_typed, labels["unseen_examples"]))
             line += f"; {labels['unseen']:,} unseen in training, such as {examples}"
         lines.append(line)
-    return [*lines, *_describe_triples(graph), *_describe_splits(graph), *_unmatched_names(graph)]
+    return [
+        *lines,
+        *_describe_types(graph),
+        *_describe_triples(graph),
+        *_describe_splits(graph),
+        *_unmatched_names(graph),
+    ]
 
 
 def _file_warnings(files: list[dict[str, Any]], where: str) -> list[str]:
@@ -202,4 +247,4 @@ def warnings(graph: StoredGraph) -> list[str]:
     """What a user should hear of before trusting a run."""
     summary = graph.summary
     lines = _file_warnings(summary["files"], f" are in {graph.folder / GRAPH_INDEX}")
-    return lines + _unmatched_names(graph) + split_warnings(graph)
+    return lines + _unmatched_names(graph) + _untyped(graph) + split_warnings(graph)

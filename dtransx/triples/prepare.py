@@ -10,6 +10,7 @@ from dtransx.store.folder import Folder
 from dtransx.store.graph import WEIGHT, StoredGraph, write_graph_manifest
 from dtransx.triples.encoding.encode import encode
 from dtransx.triples.encoding.storing import StoredTriples, store_triples
+from dtransx.triples.encoding.types import store_types
 from dtransx.triples.encoding.vocabulary import Vocabulary, build_vocabularies
 from dtransx.triples.reading.ingest import ParsedInput, ingest
 from dtransx.triples.splits.ancestry import Ancestry, inherit_triples
@@ -64,12 +65,16 @@ def prepare(
                 "data.undirected: the validation and test files have every pair of data.train, "
                 "which leaves nothing to learn"
             )
-        # 6. Record what was found, which completes the graph
+        # 6. Record what was found, after which the graph can be read
         summary = _summary(parsed, vocabularies, request, splits, stored)
+        summary["has_types"] = bool(data.types)
         summary["undirected"] = sorted(set(undirected.tolist()))
         write_graph_manifest(
             folder, stored.parts, splits.learned_hashes, stored.relation_counts, summary
         )
+        # 7. Match any types with the entities, and with the relations
+        if data.types:
+            store_types(executor, graph, scratch, parsed.types)
     finally:
         scratch.remove()
     return graph

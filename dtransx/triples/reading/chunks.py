@@ -42,12 +42,12 @@ _PARTITION = pa.schema(
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows of a split, of the display names, or of labels without triples."""
+    """Some rows of a split, of the display names or the types, or of labels without triples."""
 
     split: str
     rows: int
     labels: dict[str, SortedRun]
-    """Its entities, relations or names, in hash order."""
+    """Its entities, relations, names or types, in hash order."""
     places: Span | None = None
     """The places among those of all its heads, then relations, then tails."""
     weights: Span | None = None
@@ -120,10 +120,16 @@ def _write_names(scratch: Folder, name: str, split: str, table: pa.Table) -> Chu
     return Chunk(split, len(table), {"names": write_hashed(scratch, f"{name}.names", named)})
 
 
+def _write_types(scratch: Folder, name: str, split: str, table: pa.Table) -> Chunk:
+    hashes = hash_labels(table["id"].combine_chunks())
+    typed = pa.table([hashes, table["id"], table["type"]], schema=NAMES).take(np.argsort(hashes))
+    return Chunk(split, len(table), {"types": write_hashed(scratch, f"{name}.types", typed)})
+
+
 def write_chunks(
     scratch: Folder, stem: str, split: str, tables: Iterable[pa.Table], memory: int
 ) -> list[Chunk]:
-    write = _write_names if split == "names" else _write_triples
+    write = {"names": _write_names, "types": _write_types}.get(split, _write_triples)
     chunks: list[Chunk] = []
     for table in _gathered(tables, memory):
         chunks.append(write(scratch, f"{stem}-{len(chunks)}", split, table))

@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 
-from dtransx.config.data import Data, is_url
+from dtransx.config.data import LOOKUPS, SPLITS, Data, is_url
 from dtransx.errors import InputError
 from dtransx.triples.reading.files import open_raw, reading, status
 from dtransx.triples.reading.sources import Source, list_sources
@@ -65,7 +65,7 @@ def fingerprint(data: Data, previous: dict[str, Any] | None = None) -> dict[str,
     """
     before = previous["files"] if previous else []
     known = {(file["name"], file["stamp"]): file["digest"] for file in before if file["stamp"]}
-    elsewhere = {"train", "valid", "test", "name", "names"}
+    elsewhere = {*SPLITS, *LOOKUPS, "name"}
     return {
         "settings": data.model_dump(mode="json", exclude=elsewhere, exclude_defaults=True),
         "files": [_identify(source, known) for source in list_sources(data)],
@@ -80,7 +80,7 @@ def changed(previous: dict[str, Any], current: dict[str, Any]) -> str | None:
     """The file or the `data.` key in which two fingerprints differ, or None."""
     if key := _different_key(previous["settings"], current["settings"]):
         return f"data.{key}"
-    for split in ("train", "valid", "test", "names"):
+    for split in (*SPLITS, *LOOKUPS):
         before, after = (
             [file for file in side["files"] if file["split"] == split]
             for side in (previous, current)

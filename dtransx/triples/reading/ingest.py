@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pyarrow as pa
 
 from dtransx.cluster.executor import Executor
-from dtransx.config.data import SPLITS, Data
+from dtransx.config.data import LOOKUPS, SPLITS, Data
 from dtransx.errors import InputError
 from dtransx.store.folder import Folder
 from dtransx.triples.reading.chunks import Chunk, as_dataframe, write_chunks
@@ -39,6 +39,7 @@ class ParsedInput(NamedTuple):
     """One for each of its partitions."""
     names: list[Chunk]
     """The display names."""
+    types: list[Chunk]
     files: list[dict[str, Any]]
     """What was understood of each file."""
 
@@ -176,5 +177,5 @@ def ingest(executor: Executor, data: Data, scratch: Folder) -> ParsedInput:
     understood = [_understood(reader, counts) for reader, counts in read]
     _require_triples(understood)
     triples = [chunk for chunk in chunks if chunk.split in SPLITS]
-    names = [chunk for chunk in chunks if chunk.split == "names"]
-    return ParsedInput(as_dataframe(scratch, triples), triples, names, understood)
+    names, types = ([chunk for chunk in chunks if chunk.split == each] for each in LOOKUPS)
+    return ParsedInput(as_dataframe(scratch, triples), triples, names, types, understood)

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dtransx.config.data import Data
+from dtransx.config.data import LOOKUPS, SPLITS, Data
 from dtransx.config.formats import FORMATS
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
@@ -92,8 +92,9 @@ def _file_reader(source: Source) -> Reader:
     file = _identify(source)
     module, name = FORMATS[file.format or "tsv"].reader.split(".")
     reader_class = getattr(import_module(f"{formats.__name__}.{module}"), name)
-    if not reader_class.is_table and source.split == "names":
-        raise InputError(f"{source.name}: display names must be a table of ids and names")
+    if not reader_class.is_table and not source.has_triples:
+        what = "display names" if source.split == "names" else source.split
+        raise InputError(f"{source.name}: {what} must be a table of ids and {source.split}")
     if not reader_class.is_table and source.where:
         problem = f"{source.setting('where')} needs a table's columns; give this entry where: {{}}"
         raise InputError(f"{source.name}: {problem}")
@@ -110,7 +111,7 @@ def open_reader(source: Source) -> Reader:
 
 def open_readers(sources: list[Source]) -> list[Reader]:
     readers = [open_reader(source) for source in sources]
-    check_tables([r.table for r in readers if r.table and r.source.split != "names"])
+    check_tables([r.table for r in readers if r.table and r.source.has_triples])
     weighted = [reader for reader in readers if WEIGHT in reader.source.stated_columns]
     if weighted and not any(reader.is_table for reader in weighted):
         source = weighted[0].source
@@ -146,7 +147,7 @@ def read_labels(source: Any, data: Data | None = None) -> Iterator[pa.Table]:
     `source` is anything that `data.test` may be. `data` supplies the settings of its section,
     such as `columns` and `bad_rows`, and none of its files.
     """
-    files = {"train", "valid", "test", "name", "names", "split"}
+    files = {*SPLITS, *LOOKUPS, "name", "split"}
     settings = data.model_dump(exclude=files) if data else {}
     sources = list_sources(validate(Data, {**settings, "train": source}), sole="test")
     yield from read_in_order(open_readers(sources))

@@ -15,11 +15,13 @@ from fsspec.utils import glob_translate
 from dtransx.config.data import (
     FRAME,
     HIDDEN,
+    LOOKUPS,
     SPLITS,
     Data,
     Dialect,
     File,
     NameFile,
+    TypeFile,
     is_s3,
     is_url,
     shown,
@@ -39,10 +41,10 @@ _COMPRESSED = ("", ".gz", ".bz2", ".xz", ".zst")
 @dataclass(frozen=True)
 class Source:
     split: str
-    """train, valid or test, or `names` for display names."""
+    """train, valid or test, or `names` or `types`."""
     key: str
     """The entry's dotted key."""
-    entry: File | NameFile
+    entry: File | NameFile | TypeFile
     """With one file or dataframe as its path, and the section's settings filled in."""
     alone: bool = True
     """Whether the section's own keys are the place to say how to read it."""
@@ -56,6 +58,10 @@ class Source:
         return not isinstance(self.entry.path, str)
 
     @property
+    def has_triples(self) -> bool:
+        return self.split not in LOOKUPS
+
+    @property
     def path(self) -> str:
         return self.entry.path
 
@@ -66,7 +72,7 @@ class Source:
 
     @property
     def is_openke(self) -> bool:
-        if self.entry.format or self.is_frame or self.split == "names":
+        if self.entry.format or self.is_frame or not self.has_triples:
             return self.entry.format == "openke"
         return bool(re.search(r"(train|valid|test|triple)2id\.txt(\.\w+)?$", self.name))
 
@@ -74,7 +80,7 @@ class Source:
     def roles(self) -> list[str]:
         """What its columns are to hold."""
         if not isinstance(self.entry, File):
-            return ["id", "name"]
+            return ["id", "type" if self.split == "types" else "name"]
         return ["head", "tail"] if self.entry.relation else ["head", "relation", "tail"]
 
     @property
@@ -92,7 +98,7 @@ class Source:
     @property
     def may_hold_negatives(self) -> bool:
         """Whether a further column may mark rows as false. Stating `columns` ignores all others."""
-        return self.split != "names" and not self.entry.columns
+        return self.has_triples and not self.entry.columns
 
     def setting(self, name: str) -> str:
         """The dotted key of a setting for this source."""
@@ -259,7 +265,8 @@ def list_sources(data: Data, sole: str | None = None) -> list[Source]:
 
 def _list(data: Data, sole: str | None) -> list[Source]:
     sources: list[Source] = []
-    groups: dict[str, tuple[File | NameFile, ...]] = {**_entries(data), "names": data.names or ()}
+    groups: dict[str, tuple[File | NameFile | TypeFile, ...]] = {**_entries(data)}
+    groups |= {key: getattr(data, key) or () for key in LOOKUPS}
     if sole and data.train:
         groups = {sole: data.train}
     for split, entries in groups.items():

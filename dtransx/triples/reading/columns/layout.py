@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -12,7 +13,7 @@ from dtransx.errors import InputError
 from dtransx.store.graph import WEIGHT
 from dtransx.triples.reading.columns.names import (
     Found,
-    find_name_columns,
+    find_lookup_columns,
     find_triple_columns,
     normal,
 )
@@ -109,7 +110,11 @@ class TableSample:
         self.titles = list(takewhile(lambda r: r.filled < min(len(self.roles), usual), self.data))
         self.stated = source.stated_columns
         self.stated_names = [column for column in self.stated.values() if isinstance(column, str)]
-        self._known = find_name_columns if source.split == "names" else find_triple_columns
+        self._known = (
+            find_triple_columns
+            if source.has_triples
+            else partial(find_lookup_columns, self.roles[1])
+        )
 
     def error(self, problem: str) -> InputError:
         return ambiguous(self.source, problem, self.data or self.rows)

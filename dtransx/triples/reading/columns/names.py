@@ -107,7 +107,10 @@ _IDS = (
     ("nodeindex", "id", ":id", "~id"),
     ("identifier", "entity", "entityid", "node", "nodeid", "uri", "iri", "qid", "curie"),
 )
-_NAMES = (("name", "displayname", "nodename", "entityname", "name:string"), ("label", "title"))
+_BESIDE_IDS = {
+    "name": (("name", "displayname", "nodename", "entityname", "name:string"), ("label", "title")),
+    "type": (("type", "kind", "nodetype", "entitytype", ":label", "~label"), ("category", "class")),
+}
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -209,7 +212,8 @@ def sure_triple_columns(row: Sequence[str]) -> dict[str, int] | None:
     return None if len(relation) == 1 or relation in (*_RELATIONS[-1], "edge") else indices
 
 
-def find_name_columns(row: Sequence[str]) -> Found | None:
+def find_lookup_columns(role: str, row: Sequence[str]) -> Found | None:
+    """Those of the ids, and of their names or types."""
     names = [normal(cell) for cell in row]
-    found = {"id": _best(names, _IDS), "name": _best(names, _NAMES)}
+    found = {"id": _best(names, _IDS), role: _best(names, _BESIDE_IDS[role])}
     return found if all(found.values()) else None

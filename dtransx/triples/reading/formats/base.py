@@ -67,6 +67,14 @@ def prefixed(prefix: str, labels: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(pa.scalar(prefix, TEXT), labels, pa.scalar("", TEXT))
 
 
+def _one_to_a_row(ids: pa.Array, role: str, cells: pa.Array, separator: str | None) -> pa.Table:
+    if separator:
+        lists = pc.split_pattern(cells, separator)
+        ids, cells = ids.take(pc.list_parent_indices(lists)), _trimmed(lists.flatten())
+        ids, cells = (column.filter(pc.not_equal(cells, "")) for column in (ids, cells))
+    return pa.table({"id": ids, role: cells})
+
+
 def refuse_bloat(size: int, rows: int) -> None:
     """Compression, a prefix or a shared string can make gigabytes of labels from a small file."""
     if size > max(64 << 20, rows << 14):
@@ -177,7 +185,7 @@ class Reader(ABC):
             blank = ~lengths.any(axis=0) & bool(self.layout and self.layout.width == len(columns))
             counts.skip(EMPTY, lines[blank])
             partial = empty & ~blank
-            if self.source.split == "names":  # an id without a name is no fault
+            if not self.source.has_triples:  # an id without a name or a type is no fault
                 counts.skip(INCOMPLETE, lines[partial])
             elif partial.any():
                 role = list(columns)[lengths[:, partial.argmax()].argmin()]
@@ -186,7 +194,8 @@ class Reader(ABC):
             lines = lines[~empty]
         entry = self.source.entry
         if not isinstance(entry, File):
-            return pa.table({"id": prefixed(entry.prefix, columns["id"]), "name": columns["name"]})
+            ids, role = prefixed(entry.prefix, columns["id"]), self.source.roles[1]
+            return _one_to_a_row(ids, role, columns[role], getattr(entry, "separator", None))
         if "relation" not in columns:
             relation = pa.scalar(str(entry.relation).strip(" "), TEXT)
             columns["relation"] = pa.repeat(relation, len(columns["head"]))
@@ -201,7 +210,7 @@ class Reader(ABC):
             raise RowError(*counts.first_bad)
 
     def tables(self, piece: Any, counts: RowCounts) -> Iterator[pa.Table]:
-        """Head, relation, tail and any weight (or id and name), in the order of the input."""
+        """Head, relation, tail and any weight (or id and name or type), in the input's order."""
         size = 0
         with reading(self.source.name):
             for batch in self.batches(piece, counts):

@@ -1,0 +1,148 @@
+"""Join the table of types with the entities, and find the types of each relation's two ends."""
+
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtransx.cluster.executor import Executor
+from dtransx.errors import InputError
+from dtransx.store.arrays import read_arrays, write_arrays
+from dtransx.store.folder import Folder
+from dtransx.store.graph import FINAL_TYPES, INHERITED, TYPES, TYPES_INDEX, StoredGraph
+from dtransx.store.labels import Labels, hash_labels
+from dtransx.store.types import UNTYPED, EntityTypes, TypeSets
+from dtransx.triples.reading.chunks import NAMES, Chunk
+from dtransx.triples.reading.counts import escape
+from dtransx.triples.rows import mix, starts
+from dtransx.triples.shuffle.ranges import HashRange
+
+MOST_SETS = 1_000_000
+_SETS = "type-sets.npz"
+
+
+class _Matched(NamedTuple):
+    """The entities of one range of hashes that have a type."""
+
+    ids: NDArray[np.int32]
+    places: NDArray[np.int32]  # of each one's types, among `sets`
+    sets: list[tuple[str, ...]]
+    others: int  # labels that are no entity
+
+
+def _match(entities: Labels, part: HashRange) -> _Matched:
+    table = part.read(NAMES)
+    ids = entities.find(table["label"])
+    others = len(table["hash"].filter(ids < 0).unique())
+    types = table["name"].filter(ids >= 0).combine_chunks().dictionary_encode()
+    keys = np.unique(ids[ids >= 0] << 32 | types.indices.to_numpy())
+    ids, codes = keys >> 32, keys & 0xFFFFFFFF
+    bounds = np.append(np.flatnonzero(starts(ids)), len(ids))
+    sums = np.add.reduceat(mix(hash_labels(types.dictionary))[codes], bounds[:-1])
+    _, examples, places = np.unique(sums, return_index=True, return_inverse=True)
+    names = types.dictionary.to_pylist()
+    sets = [
+        tuple(sorted(names[code] for code in codes[bounds[at] : bounds[at + 1]])) for at in examples
+    ]
+    return _Matched(ids[bounds[:-1]].astype(np.int32), places.astype(np.int32), sets, others)
+
+
+def _number_sets(
+    executor: Executor, entities: Labels, scratch: Folder, chunks: list[Chunk]
+) -> tuple[TypeSets, list[str], int]:
+    """Also returns the types' names, and how many labels of the table are no entity."""
+    parts = HashRange.share(executor, scratch, [chunk.labels["types"] for chunk in chunks])
+    numbers: dict[tuple[str, ...], int] = {("",): UNTYPED}
+    of_entity, others = np.zeros(len(entities), np.uint32), 0
+    for found in executor.stream("match-types", _match, ((entities, part) for part in parts)):
+        own = [numbers.setdefault(each, len(numbers)) for each in found.sets]
+        of_entity[found.ids] = np.array(own, np.uint32)[found.places]
+        others += found.others
+        if len(numbers) > MOST_SETS:
+            raise InputError(
+                f"data.types: the entities have over {MOST_SETS:,} combinations of types; "
+                "is the right column read as the type?"
+            )
+    names = sorted({name for each in numbers for name in each})
+    codes = {name: code for code, name in enumerate(names)}
+    members = np.array([codes[name] for each in numbers for name in each], np.int64)
+    of_entity = of_entity.astype(np.min_scalar_type(len(numbers)))
+    return TypeSets(of_entity, np.cumsum([0, *map(len, numbers)]), members), names, others
+
+
+class _Ends(NamedTuple):
+    """How many triples have each set of types in each role."""
+
+    keys: NDArray[np.int64]  # sorted, as role << 32 | set
+    counts: np.ndarray
+
+    def join(self, other: "_Ends") -> "_Ends":
+        keys, places = np.unique(np.r_[self.keys, other.keys], return_inverse=True)
+        return _Ends(keys, np.bincount(places, np.r_[self.counts, other.counts], len(keys)))
+
+
+def _count_ends(graph: StoredGraph, scratch: Folder, split: str, part: int) -> _Ends:
+    sets, triples = read_arrays(scratch, _SETS, TypeSets), graph.read(split, part)
+    roles = 2 * triples[:, 1:2].astype(np.int64) + [1, 0]
+    return _Ends(*np.unique(roles << 32 | sets.of_entity[triples[:, ::2]], return_counts=True))
+
+
+def _cover(sets: TypeSets, seen: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> list[int]:
+    """Few types, of which each of the sets has one.
+
+    Taking all their types would let one drug that is also a protein bring in every protein. So an
+    entity's only type counts, and then the type that most of the remaining triples have: of equals,
+    the one with the fewest entities.
+    """
+    owners, types = sets.expand(seen)
+    chosen = np.unique(types[np.bincount(owners)[owners] == 1]).tolist()
+    # A type that every entity has, as at the root of a hierarchy, is the last resort.
+    is_general = sizes == len(sets.of_entity) - sizes[UNTYPED]
+    latest = chosen
+    while (is_open := ~np.isin(owners, owners[np.isin(types, latest)])).any():
+        owners, types = owners[is_open], types[is_open]
+        options, places = np.unique(types, return_inverse=True)
+        gains = np.bincount(places, counts[owners])
+        latest = [int(options[np.lexsort((sizes[options], -gains, is_general[options]))[0]])]
+        chosen = chosen + latest
+    return sorted(chosen)
+
+
+def _types_of_roles(sets: TypeSets, ends: _Ends, sizes: np.ndarray) -> NDArray[np.int64]:
+    roles, seen = ends.keys >> 32, ends.keys & 0xFFFFFFFF
+    bounds = [*np.flatnonzero(starts(roles)).tolist(), len(roles)]
+    found = [
+        int(roles[first]) << 32 | each
+        for first, stop in pairwise(bounds)
+        for each in _cover(sets, seen[first:stop], ends.counts[first:stop], sizes)
+    ]
+    return np.array(found, np.int64)
+
+
+def store_types(
+    executor: Executor, graph: StoredGraph, scratch: Folder, chunks: list[Chunk]
+) -> None:
+    """Add them to a graph that has all else. Only learned triples decide a role's types."""
+    sets, names, others = _number_sets(executor, graph.entities, scratch, chunks)
+    if not sets.of_entity.any():
+        raise InputError(
+            "data.types: none of its ids is an entity in training, such as "
+            f"'{escape(graph.entities[0])}'; does it need a prefix, or other columns?"
+        )
+    write_arrays(scratch, _SETS, sets)
+    owners, types = sets.expand(np.arange(sets.size))
+    sizes = np.bincount(types, np.bincount(sets.of_entity, minlength=sets.size)[owners])
+    stages = {TYPES: ("train", INHERITED), FINAL_TYPES: ("valid",)}
+    ends = _Ends(np.empty(0, np.int64), np.empty(0))
+    for name in stages if graph.has_unasked_validation else [TYPES]:
+        calls = ((graph, scratch, *part) for part in graph.parts_of(*stages[name]))
+        ends = reduce(_Ends.join, executor.stream("count-types", _count_ends, calls), ends)
+        write_arrays(graph.folder, name, EntityTypes(sets, _types_of_roles(sets, ends, sizes)))
+    summary: dict[str, Any] = {
+        "names": names,
+        "sizes": sizes.astype(int).tolist(),
+        "others": others,
+    }
+    graph.folder.write_json(TYPES_INDEX, summary)
