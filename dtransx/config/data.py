@@ -51,6 +51,12 @@ def is_frame(value: Any) -> bool:
     )
 
 
+def vector_format(path: str) -> str | None:
+    """That of a table of vectors, by the file's name."""
+    found = re.search(r"\.(?:(parquet|npy)|(tsv|csv)(?:\.gz|\.bz2|\.xz|\.zst)?)$", path.lower())
+    return found and (found[1] or found[2])
+
+
 def is_url(path: str) -> bool:
     return "://" in path
 

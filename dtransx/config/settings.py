@@ -1,10 +1,11 @@
 """Every setting, declared once. Those without a default here get one from the recipe."""
 
+import os
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from dtransx.config.data import Data
+from dtransx.config.data import FRAME, Data, Place, vector_format
 from dtransx.config.search import Search
 from dtransx.config.section import Amount, Count, Positive, Section, Whole
 
@@ -74,7 +75,9 @@ class Training(Section):
         default=256, description="queries that meet one set of shared negatives"
     )
     blocks: Count | None = Field(default=None, le=4096, description="slices of the entity table")
-    start_from: str | None = Field(default=None, description="a run whose vectors to start from")
+    start_from: Place | None = Field(
+        default=None, description="a run, or a table of labels and vectors, to start from"
+    )
     freeze: bool = Field(default=False, description="keep start_from's vectors bit for bit")
     validate_every: Count | None = Field(default=None, description="epochs between two validations")
     patience: Count = Field(
@@ -91,9 +94,22 @@ class Training(Section):
     @field_validator("freeze")
     @classmethod
     def _has_an_origin(cls, freeze: bool, others: ValidationInfo) -> bool:
-        if freeze and not others.data.get("start_from"):
-            raise ValueError("needs training.start_from, the run whose vectors to keep")
+        if freeze and others.data.get("start_from") is None:
+            raise ValueError("needs training.start_from, the run or table whose vectors to keep")
         return freeze
+
+    @property
+    def start_run(self) -> str | None:
+        """``start_from``, if it is a run."""
+        place = self.start_from
+        if not isinstance(place, str) or place == FRAME:
+            return None
+        return place if not vector_format(place) or os.path.isdir(place) else None  # noqa: PTH112
+
+    @property
+    def start_table(self) -> Any:
+        """``start_from``, if it is a table: a path or a dataframe."""
+        return None if self.start_run else self.start_from
 
     @model_validator(mode="after")
     def _has_whole_tournaments(self) -> Self:

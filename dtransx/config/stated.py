@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dtransx.config.data import anchor, is_s3, s3_url, shown
+from dtransx.config.data import FRAME, anchor, is_s3, s3_url, shown
 from dtransx.config.loading import parse_override, read_config, set_key
 from dtransx.errors import InputError
 
@@ -77,8 +77,11 @@ def _normalize(raw: Raw, base: Path) -> Raw:
         raw["data"] = anchor(raw["data"], base)
     if "output" in raw:
         raw["output"] = run_path(raw["output"], base, "output")
-    if isinstance(training := raw.get("training"), dict) and "start_from" in training:
-        training["start_from"] = run_path(training["start_from"], base, "training.start_from")
+    start = (
+        training.get("start_from") if isinstance(training := raw.get("training"), dict) else None
+    )
+    if isinstance(start, str) and start != FRAME:
+        raw["training"]["start_from"] = run_path(start, base, "training.start_from")
     for kind in PIECES:
         if isinstance(raw.get(kind), str):
             raw[kind] = {"name": raw[kind]}

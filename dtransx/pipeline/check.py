@@ -27,7 +27,7 @@ from dtransx.update.origin_rows import OriginRows
 def _recipe(request: Request, settings: Settings, graph: StoredGraph) -> Iterator[str]:
     yield from request.describe_recipe(settings, graph)
     yield describe_evidence(settings, graph)
-    if settings.training.start_from:
+    if settings.training.start_from is not None:
         origin_rows = OriginRows.beside(graph.folder)
         yield origin_rows.describe()
         yield from (

@@ -13,6 +13,7 @@ from dtransx.pipeline.session import Session
 from dtransx.store.graph import StoredGraph
 from dtransx.store.manifest import Manifest
 from dtransx.triples.describe import warnings
+from dtransx.update.given import GivenVectors
 from dtransx.update.origin import Origin
 from dtransx.update.origin_rows import OriginRows
 
@@ -25,7 +26,7 @@ class RunPlan:
     recipe: Recipe
     layout: Layout
     graph: StoredGraph
-    origin: Origin | None  # of an update that has yet to take its start values
+    origin: Origin | GivenVectors | None  # of a run that has yet to take its start values from it
 
 
 def _describe(session: Session, plan: RunPlan) -> None:
@@ -48,7 +49,7 @@ def configure(session: Session, request: Request, manifest: Manifest) -> tuple[R
     if manifest.last is None:
         has_machine = session.executor.local and not session.executor.is_share
         capacity = Capacity.local(workers) if has_machine else Capacity.of(workers)
-        settings, origin = request.resolved(capacity, graph), request.origin
+        settings, origin = request.resolved(capacity, graph), request.start(graph)
     lack = None
     if manifest.evidence is None:
         stated = request.keys | {*manifest.stated}

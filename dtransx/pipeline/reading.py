@@ -21,8 +21,8 @@ def _graph_cache_key(request: Request, manifest: Manifest) -> str:
     files = [file | {"stamp": None} for file in inputs["files"]]
     parts = [__version__, inputs["settings"], files, request.needs_validation]
     parts += [request.settings.evidence]
-    if manifest.origin:
-        parts += [manifest.origin, training.start_from, training.freeze]
+    if training.start_from is not None:
+        parts += [manifest.origin, training.start_run, training.freeze]
         parts += [training.seed, request.recipe.text]
     return json.dumps(parts, sort_keys=True)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from dtransx.cluster.executor import Executor
 from dtransx.cluster.gpu import local_gpus
@@ -21,9 +22,11 @@ from dtransx.store.folder import Folder, copy_files
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import RunFolder
 from dtransx.triples.prepare import prepare
-from dtransx.update.origin import Origin, trace_ancestry
+from dtransx.triples.reading.fingerprint import fingerprint, with_vectors
+from dtransx.update.given import GivenVectors
+from dtransx.update.origin import Origin, refuse_misnamed_table, trace_ancestry
 from dtransx.update.origin_rows import ADDED_BY_UPDATE
-from dtransx.update.start_values import prepare_update
+from dtransx.update.start_values import prepare_table, prepare_update
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,10 @@ class Request:
     def of(cls, config: Config, overrides: Sequence[str]) -> "Request":
         raw = stated(config, overrides)
         keys = {key for key, value in flatten(raw) if value is not None}
-        return cls(*complete(raw), {k for k in keys if not k.startswith(("data.", "search."))})
+        settings, sources = complete(raw)
+        if settings.training.start_run:
+            refuse_misnamed_table(settings.training.start_run)
+        return cls(settings, sources, {k for k in keys if not k.startswith(("data.", "search."))})
 
     @property
     def recipe(self) -> Recipe:
@@ -47,8 +53,14 @@ class Request:
     @cached_property
     def origin(self) -> Origin | None:
         """Opened once, so that all stages see one checkpoint even if that run trains on."""
-        path, freeze = self.settings.training.start_from, self.settings.training.freeze
+        path, freeze = self.settings.training.start_run, self.settings.training.freeze
         return Origin.open(path, self.recipe, freeze) if path else None
+
+    def start(self, graph: StoredGraph) -> Origin | GivenVectors | None:
+        """Where the start values come from, for a graph that ``read`` has stored."""
+        if self.settings.training.start_table is None:
+            return self.origin
+        return GivenVectors.of(graph, self.recipe.compiled.model)
 
     @property
     def needs_validation(self) -> bool:
@@ -58,7 +70,7 @@ class Request:
 
     def refuse_early(self, has_client: bool) -> None:
         """What can be refused before the output folder is touched, or any input is fetched."""
-        settings, origin = self.settings, self.settings.training.start_from
+        settings, origin = self.settings, self.settings.training.start_run
         if origin and RunFolder.at(origin) == RunFolder.at(settings.output):
             raise InputError(
                 "training.start_from names the output folder itself, and a run that is started "
@@ -82,6 +94,13 @@ class Request:
                     found.append(f"{name}: {error}")
         return found
 
+    def inputs(self, known: dict[str, Any] | None) -> dict[str, Any]:
+        """Their fingerprint. Files that are ``known`` and look untouched are not opened."""
+        found, table = fingerprint(self.settings.data, known), self.settings.training.start_table
+        return (
+            found if table is None else with_vectors(found, table, self.settings.model.dim, known)
+        )
+
     def _store_graph(self, folder: Folder, executor: Executor) -> StoredGraph:
         if self.stored:  # what an update adds to it depends on the seed and the model
             executor.map("copy-graph", copy_files, [(self.stored, folder, ADDED_BY_UPDATE)])
@@ -99,10 +118,12 @@ class Request:
 
     def read(self, folder: Folder, executor: Executor) -> StoredGraph:
         """Store the graph and, for an update, how it descends from its origin's."""
-        graph = self._store_graph(folder, executor)
+        graph, training = self._store_graph(folder, executor), self.settings.training
         if origin := self.origin:
-            prepare_update(executor, self.recipe, graph, origin, self.settings.training.seed)
+            prepare_update(executor, self.recipe, graph, origin, training.seed)
             origin.copy_blend(folder)
+        elif training.start_table is not None:
+            prepare_table(executor, self.recipe, graph, training.start_table, training.seed)
         return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:

@@ -12,7 +12,7 @@ from dtransx.pipeline.request import Request
 from dtransx.pipeline.rounds import State
 from dtransx.store.manifest import RESULTS, Manifest
 from dtransx.store.run import RunFolder
-from dtransx.triples.reading.fingerprint import changed, fingerprint
+from dtransx.triples.reading.fingerprint import changed
 
 # These say where and how a run is watched, kept and judged, and cannot change its model. Data is
 # compared by content instead, as are the user's own pieces.
@@ -32,7 +32,7 @@ def _comparable(sections: dict[str, Any], sources: dict[str, str]) -> dict[str, 
 
 def refuse_changed_origin(recorded: dict[str, Any] | None, settings: Settings) -> bool:
     """Like an input file, an origin may move but not change. Returns whether it is still there."""
-    path = settings.training.start_from
+    path = settings.training.start_run
     origin = RunFolder.at(path).manifest() if path and recorded else None
     if origin and recorded and Path(str(origin.result)).name != recorded["checkpoint"]:
         raise InputError(
@@ -43,9 +43,11 @@ def refuse_changed_origin(recorded: dict[str, Any] | None, settings: Settings) -
 
 
 def _follow_origin(before: Manifest, settings: Settings) -> Manifest:
-    if not refuse_changed_origin(before.origin, settings):
+    has_table = settings.training.start_table is not None  # which is compared as an input
+    if not (refuse_changed_origin(before.origin, settings) or has_table):
         return before
-    training = before.settings["training"] | {"start_from": settings.training.start_from}
+    place = settings.training.model_dump(mode="json", include={"start_from"})
+    training = before.settings["training"] | place
     return replace(before, settings=before.settings | {"training": training})
 
 
@@ -102,9 +104,8 @@ def begin_or_resume(
 ) -> Start:
     """``inputs`` is the data's fingerprint, from a caller that has taken it."""
     before = None if overwrite else run.manifest()
-    # Files that an earlier attempt saw, and that look untouched, are not opened.
     known = before.inputs if before else run.unpublished().get("inputs")
-    inputs = inputs or fingerprint(request.settings.data, known)
+    inputs = inputs or request.inputs(known)
     if before is None:
         manifest = Manifest(stated=sorted(request.keys), sources=request.sources, inputs=inputs)
         return Start(request, manifest, is_finished=False)

@@ -76,7 +76,7 @@ class SearchRequest:
             raise InputError(
                 f"{name} has changed since the search in {settings.output} began; {_ADVICE}"
             )
-        if bool(record.origin) != bool(settings.training.start_from):
+        if bool(record.origin) != bool(settings.training.start_run):
             raise InputError(f"training.start_from was added or removed; {_ADVICE}")
         refuse_changed_origin(record.origin, settings)
 

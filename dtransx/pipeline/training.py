@@ -70,7 +70,7 @@ class _MainTraining(Rounds):
         self._monitor.history = self._history
         if training.epochs is None and not len(self._valid):
             lack = "there are no validation triples"
-            if training.start_from and "valid" not in self._graph.splits:
+            if training.start_run and "valid" not in self._graph.splits:
                 lack = "too few triples are new to training.start_from for validation"
             warn(
                 f"{lack} to tell when to stop, so training takes {self._end} epochs; "

@@ -78,8 +78,8 @@ class WorkerCheck:
             for source in list_sources(settings.data):
                 if not source.is_frame and (file := files.get(source.name)):
                     self._inputs.append((source, file))
-            if settings.training.start_from:
-                origin = RunFolder.at(settings.training.start_from)
+            if settings.training.start_run:
+                origin = RunFolder.at(settings.training.start_run)
                 if origin.manifest():  # whose checkpoints may come and go
                     self._origin = origin.folder / "checkpoints"
 

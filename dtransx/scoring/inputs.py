@@ -22,7 +22,7 @@ from dtransx.scoring.lookup import OPEN, UNKNOWN, Batch, unknown_label, vocabula
 from dtransx.scoring.output import local_path
 from dtransx.store.graph import COLUMNS
 from dtransx.store.labels import Labels
-from dtransx.triples.reading.counts import RowCounts, RowError
+from dtransx.triples.reading.counts import RowCounts, RowError, unescape
 from dtransx.triples.reading.files import open_raw, reading
 from dtransx.triples.reading.readers import open_reader, read_in_order
 from dtransx.triples.reading.sources import list_sources
@@ -30,7 +30,6 @@ from dtransx.triples.reading.text import FilePart, open_text
 
 QUERY_MARK = "?"
 _GUARDED = re.compile(r"'+(\s*[-=+@＝＋－＠]|[\t\r\n])")
-_SPELLED_OUT = re.compile(r"\\([tnr]|x[0-9a-f]{2}|u20[26][0-9a-f])")
 
 
 def read_candidates(value: str | None, encoding: str | None = None) -> list[str] | str | None:
@@ -59,8 +58,7 @@ def read_candidates(value: str | None, encoding: str | None = None) -> list[str]
 
 def _unescape(cell: str) -> str:
     """The label for which `predict` writes this cell in CSV or TSV."""
-    spelled_out = _SPELLED_OUT.sub(lambda found: found[0].encode().decode("unicode_escape"), cell)
-    return cell[1:] if _GUARDED.match(cell) else spelled_out
+    return cell[1:] if _GUARDED.match(cell) else unescape(cell)
 
 
 def _undo_escapes(labels: Labels, column: pa.ChunkedArray, *, own_csv: bool) -> pa.ChunkedArray:

@@ -57,7 +57,7 @@ def _run_and_origins(loaded: LoadedRun) -> Iterator[tuple[Folder, Manifest]]:
     while manifest and run not in seen:
         yield run.folder, manifest
         seen.add(run)
-        origin, manifest = manifest.settings["training"]["start_from"], None
+        origin, manifest = manifest.origin and manifest.settings["training"]["start_from"], None
         # Work on this machine does not wait for a store that may be out of reach.
         if origin and not (is_s3(origin) and loaded.run.folder.is_local):
             with suppress(InputError, OSError):

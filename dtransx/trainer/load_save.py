@@ -14,6 +14,7 @@ from dtransx.shards.replica import Payload, received_blocks
 from dtransx.store.checkpoint import CheckpointWriter, Digests, TableGroup
 from dtransx.store.graph import StoredGraph
 from dtransx.trainer.plan import TrainingPlan
+from dtransx.update.given import GivenVectors
 from dtransx.update.origin import Origin
 from dtransx.update.start_values import copy_kept_rows, fill_new_entities
 
@@ -31,7 +32,7 @@ def start_rows(
     recipe: Recipe,
     graph: StoredGraph,
     seed: int,
-    origin: Origin | None,
+    origin: Origin | GivenVectors | None,
     kind: str,
     grid: Grid,
     block: int,

@@ -1,1 +1,1 @@
-"""Starting from another run: the origin, how rows map to it, and start values for new entities."""
+"""Starting from another run or from a table: how rows map to it, and values for new entities."""

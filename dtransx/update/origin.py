@@ -1,13 +1,17 @@
 """The origin: the run that an update starts from, and the runs that it started from in turn."""
 
 import json
+import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from dtransx.errors import InputError
 from dtransx.grid import Column
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.store.checkpoint import Checkpoint
+from dtransx.store.exported import exported
 from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
@@ -38,6 +42,17 @@ def _refuse_other_shapes(
                 f"training.start_from: {column.name} in {path} have shape {shape}, and "
                 f"this run needs {column.shape}; model.dim must be the same"
             )
+
+
+def refuse_misnamed_table(path: str) -> None:
+    """A path that is taken for a run may have been meant as a table."""
+    if os.path.isfile(path):  # noqa: PTH113
+        problem = "is no run, and a table of vectors ends in .parquet, .npy, .tsv or .csv"
+    elif os.path.isdir(path) and exported(Folder(path))[1]:  # noqa: PTH112
+        problem = "is an export; name its file of entities, or the run itself"
+    else:
+        return
+    raise InputError(f"training.start_from: {path} {problem}")
 
 
 class Parent(NamedTuple):
@@ -88,6 +103,9 @@ class Origin:
         graph, parent = run.graph(manifest), Parent.of(manifest)
         regularizer = manifest.settings["regularizer"]
         return cls(path, graph, checkpoint, frozenset(taken), parent, regularizer, evidence)
+
+    def rows(self, table: str, numbers: np.ndarray) -> np.ndarray:
+        return self.checkpoint.table(table)[numbers]
 
     def copy_blend(self, folder: Folder) -> None:
         """To the update's graph, since the origin may be gone by the time that it is needed."""

@@ -7,6 +7,8 @@ KIND.rows            int32: each row's number in the origin, or -1 if it is new
 KIND-gone.parquet    the origin's labels that this run lacks
 TABLE.digests        uint64: a digest of each of the origin's rows
 starts-N.npz         start values for some new entities
+
+A run that starts from a table has no labels that are gone and no digests, but ``given.vectors``.
 """
 
 from collections.abc import Iterator
@@ -80,6 +82,17 @@ class OriginRows:
                     file.write(_digests(rows).tobytes())
         self.folder.write_json(_SUMMARY, summary | {"tables": list(tables)})
 
+    def record_table(self, graph: StoredGraph, name: str, is_given: np.ndarray, rows: int) -> None:
+        """For a table of so many ``rows``, which has vectors for some entities and no relation."""
+        numbers = np.cumsum(is_given, dtype=_ROW)
+        kept = int(numbers[-1])
+        numbers *= is_given
+        numbers -= 1
+        self.folder.write(f"{PARTITIONED}.rows", numbers.data.cast("B"))
+        self.folder.write(f"{REPLICATED}.rows", np.full(len(graph.relations), -1, _ROW).tobytes())
+        counts = {"kept": kept, "new": len(is_given) - kept, "gone": rows - kept}
+        self.folder.write_json(_SUMMARY, {"table": name, "entities": counts})
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         with intact(self.folder / _SUMMARY):
@@ -93,8 +106,8 @@ class OriginRows:
 
     def rows(self, kind: str, span: slice) -> np.ndarray:
         """The origin's numbers for a span of rows; -1 for a new one."""
-        if kind == DENSE:  # both runs have just the one row
-            return np.zeros(1, _ROW)
+        if kind == DENSE:  # a run has just the one row, and a table has none
+            return np.full(1, -1 if "table" in self.summary else 0, _ROW)
         return self._read(f"{kind}.rows", _ROW, span.start, span.stop)
 
     def unchanged(self, table: str, theirs: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -129,6 +142,11 @@ class OriginRows:
                     yield ids[inside] - span.start, stored["vectors"][inside]
 
     def describe(self) -> str:
+        if "table" in self.summary:
+            return (
+                "starting from {table}: {kept:,} entities matched, {new:,} missing from it, "
+                "{gone:,} of its labels left over"
+            ).format(table=self.summary["table"], **self.summary["entities"])
         counts = (
             "{kept:,} {} kept, {new:,} new, {gone:,} gone".format(plural, **self.summary[plural])
             for plural in KINDS.values()
@@ -136,6 +154,8 @@ class OriginRows:
         return f"starting from {self.summary['run']}: " + "; ".join(counts)
 
     def warnings(self, freeze: bool) -> Iterator[str]:
+        if "table" in self.summary:
+            return
         counts = [self.summary[plural] for plural in KINDS.values()]
         if any(count["gone"] for count in counts):
             yield (

@@ -12,11 +12,13 @@ from dtransx.cluster.executor import Executor
 from dtransx.grid import PARTITIONED, REPLICATED
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.kernels.rows import Row
-from dtransx.kernels.scoring import lengths
+from dtransx.kernels.scoring import Scorer, lengths
 from dtransx.kernels.streams import stream
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.store.graph import StoredGraph
+from dtransx.store.tables import StoredTable
 from dtransx.triples.rows import mix
+from dtransx.update.given import GivenVectors, store_given
 from dtransx.update.origin import Origin
 from dtransx.update.origin_rows import OriginRows
 
@@ -63,25 +65,37 @@ def _links(graph: StoredGraph, span: slice, seed: int) -> np.ndarray:
     return links
 
 
-def _estimate(recipe: Recipe, graph: StoredGraph, origin: Origin, seed: int, span: slice) -> None:
-    """Write the start values of a span's new entities."""
-    scorer, tables = recipe.compiled.scorer, origin.checkpoint.parameters()
-    model, columns = scorer.model, scorer.relation_row.columns()
-    if model.entities.name not in tables:
-        return
-    # Through a relation that the origin has no vector for, the neighbour itself stands in.
+def _old_model(
+    scorer: Scorer, origin: Origin | GivenVectors
+) -> tuple[StoredTable | GivenVectors | None, np.ndarray | None]:
+    """Its entities and its relations, if it has those of this model."""
+    if isinstance(origin, GivenVectors):
+        return origin, None
+    tables, columns = origin.checkpoint.parameters(), scorer.relation_row.columns()
     has_relations = all(column.name in tables for column in columns)
     relations = origin.checkpoint.read(columns, 0) if has_relations else None
+    return tables.get(scorer.model.entities.name), relations
+
+
+def _estimate(
+    recipe: Recipe, graph: StoredGraph, origin: Origin | GivenVectors, seed: int, span: slice
+) -> None:
+    """Write the start values of a span's new entities."""
+    scorer, model = recipe.compiled.scorer, recipe.compiled.scorer.model
+    entities, relations = _old_model(scorer, origin)
+    if entities is None:
+        return
     links = _links(graph, span, seed)
     links = links[np.argsort(links[:, _OLD], kind="stable")]
     ids, places, counts = np.unique(links[:, _NEW], return_inverse=True, return_counts=True)
     sums, sizes = np.zeros((len(ids), model.dim), np.float32), np.zeros(len(ids))
-    for first, rows in tables[model.entities.name].blocks():
+    for first, rows in entities.blocks():
         low, high = links[:, _OLD].searchsorted([first, first + len(rows)])
         for start in range(low, high, _AT_ONCE):
             some = slice(start, min(start + _AT_ONCE, high))
             vectors = rows[links[some, _OLD] - first].reshape(-1, model.dim)
             np.add.at(sizes, places[some], lengths(vectors))
+            # Through a relation that has no old vector, the neighbour itself stands in.
             if relations is not None and (old := links[some, _RELATION] >= 0).any():
                 vectors[old] = scorer.queries(vectors[old], relations, links[some, _RELATION:][old])
             np.add.at(sums, places[some], vectors)
@@ -105,6 +119,16 @@ def prepare_update(
     executor.map("place-new-entities", _estimate, calls)
 
 
+def prepare_table(
+    executor: Executor, recipe: Recipe, graph: StoredGraph, table: object, seed: int
+) -> None:
+    """The same for a table of vectors, which is a path or a dataframe."""
+    given = GivenVectors.of(graph, recipe.compiled.model)
+    store_given(executor, graph, table, given.width)
+    calls = [(recipe, graph, given, seed, span) for span in _spans(graph, given.width)]
+    executor.map("place-new-entities", _estimate, calls)
+
+
 def fill_new_entities(graph: StoredGraph, span: slice, vectors: np.ndarray) -> None:
     """Put the prepared start values into a span's vectors. An entity with none keeps its own."""
     for places, starts in OriginRows.beside(graph.folder).starts(span):
@@ -112,12 +136,12 @@ def fill_new_entities(graph: StoredGraph, span: slice, vectors: np.ndarray) -> N
 
 
 def copy_kept_rows(
-    graph: StoredGraph, origin: Origin, row: Row, span: slice, rows: np.ndarray
+    graph: StoredGraph, origin: Origin | GivenVectors, row: Row, span: slice, rows: np.ndarray
 ) -> None:
     """Put the origin's numbers into those of a span's ``rows`` that it has too."""
     theirs = OriginRows.beside(graph.folder).rows(row.kind, span)
     kept = np.flatnonzero(theirs >= 0)
     for column in row.columns():
         if column.name in origin.taken and len(kept):
-            values = origin.checkpoint.table(column.name)[theirs[kept]]
+            values = origin.rows(column.name, theirs[kept])
             rows[kept, column.start : column.stop] = values.reshape(len(kept), -1)

@@ -57,12 +57,14 @@ def test_predict_offers_every_entity_of_the_types_and_no_other(run, evidence):
     assert len(links) == 100 and all(map(fits, links))
 
 
-def ranks_in_predict(model):
+def ranks_in_predict(model, candidates=None):
     splits = pd.concat(map(model.triples, ("train", "valid", "test")))
     known, test, ranks = set(rows_of(splits)), model.triples("test"), []
     for given in ("head", "tail"):
         asked = {given: test[given].tolist(), "relation": test["relation"].tolist()}
-        found = model.predict(**asked, k=1000, include_known=True).groupby("query")
+        found = model.predict(**asked, k=1000, include_known=True, candidates=candidates).groupby(
+            "query"
+        )
         for triple, (_, answers) in zip(rows_of(test), found, strict=True):
             rivals = [each for each in rows_of(answers) if each == triple or each not in known]
             ranks.append(rivals.index(triple) + 1)
@@ -76,7 +78,8 @@ def test_the_answers_figures_are_those_of_predict(model):
 
 def test_evaluate_ranks_within_the_types(run, model, cli, trained):
     found = json.loads(cli("evaluate", run, "--candidates", "types").out)["test"]
-    wanted = np.mean(1 / ranks_in_predict(TrainedModel(LoadedRun(run, evidence=False))))
+    vectors = TrainedModel(LoadedRun(run, evidence=False))
+    wanted = np.mean(1 / ranks_in_predict(vectors, list(KINDS)))  # a list lets loops compete too
     assert found["filtered"]["mrr"] == pytest.approx(wanted, abs=1e-3) and found["outside"] == 0
     assert found["filtered"]["mrr"] > model.metrics["test"]["filtered"]["mrr"]
     with pytest.raises(InputError, match=r"needs a run that was given data\.types"):

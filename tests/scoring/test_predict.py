@@ -140,7 +140,7 @@ def test_similar_lists_the_nearest_vectors(model_and_name):
         ({"head": ["rope"] * 2, "relation": ["road_to"] * 3}, "differ in length"),
         ({"k": 0}, "k should be"),
         ({"k": 2.5}, "k should be"),
-        ({"candidates": "rope"}, "a list of labels or 'seen'"),
+        ({"candidates": "rope"}, "a list of labels, 'seen' or"),
         ({"candidates": []}, "is empty"),
         ({"candidates": ["ropes"]}, "candidates: unknown entity: 'ropes'; did you mean 'rope'"),
     ],

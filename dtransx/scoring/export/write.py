@@ -76,7 +76,9 @@ def export(loaded: LoadedRun, path: str | Path, form: str, changed_only: bool) -
     check_output(loaded, path)
     writer = _Export(loaded, FORMATS[form], changed_only)
     if changed_only and not writer.origin_rows:
-        raise InputError("--changed: this run has no training.start_from to be compared with")
+        raise InputError(
+            "--changed: this run has no run in training.start_from to be compared with"
+        )
     model = loaded.manifest.settings["model"]
     manifest: dict[str, Any] = {
         MARK: 1,

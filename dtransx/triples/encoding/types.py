@@ -85,7 +85,7 @@ class _Ends(NamedTuple):
 
 def _count_ends(graph: StoredGraph, scratch: Folder, split: str, part: int) -> _Ends:
     sets, triples = read_arrays(scratch, _SETS, TypeSets), graph.read(split, part)
-    roles = 2 * triples[:, 1:2].astype(np.int64) + [1, 0]
+    roles = 2 * triples[:, 1:2].astype(np.int64) | np.array([1, 0])
     return _Ends(*np.unique(roles << 32 | sets.of_entity[triples[:, ::2]], return_counts=True))
 
 

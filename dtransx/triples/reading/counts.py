@@ -27,6 +27,7 @@ HASHED = "begins with #"
 
 TRUTH_SPELLINGS = 20
 SKIP = "data.bad_rows: skip would leave such rows out"
+_SPELLED_OUT = re.compile(r"\\([tnr]|x[0-9a-f]{2}|u20[26][0-9a-f])")
 
 # Controls, line ends, lone surrogates, and what would reorder the text around it
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
@@ -42,6 +43,11 @@ def as_typed(text: str, limit: int = 120) -> str:
     """Like `escape`, but it keeps the spaces and joiners that a script is written with."""
     shown = _UNSAFE.sub(lambda found: escape(found[0]), text[:limit])
     return shown + ("..." if len(text) > limit else "")
+
+
+def unescape(cell: str) -> str:
+    """With the control characters that dtransx spells out when it writes TSV."""
+    return _SPELLED_OUT.sub(lambda found: found[0].encode().decode("unicode_escape"), cell)
 
 
 class RowError(Exception):

@@ -5,10 +5,12 @@ from typing import Any
 
 import xxhash
 
-from dtransx.config.data import LOOKUPS, SPLITS, Data, is_url
+from dtransx.config.data import FRAME, LOOKUPS, SPLITS, Data, File, is_url
 from dtransx.errors import InputError
 from dtransx.triples.reading.files import open_raw, reading, status
 from dtransx.triples.reading.sources import Source, list_sources
+
+_VECTORS = "start vectors"
 
 
 def _stamp(files: list[Source]) -> str | None:
@@ -48,6 +50,10 @@ def _identify(source: Source, known: dict[tuple[str, str | None], str]) -> dict[
                 files += companions(source)
         stamp = _stamp(files)
         digest = known.get((source.name, stamp)) or " ".join(map(_file_digest, files))
+    return _record(source, stamp, digest)
+
+
+def _record(source: Source, stamp: str | None, digest: str) -> dict[str, Any]:
     return {
         "split": source.split,
         "key": source.key,
@@ -58,18 +64,39 @@ def _identify(source: Source, known: dict[tuple[str, str | None], str]) -> dict[
     }
 
 
+def _known(previous: dict[str, Any] | None) -> dict[tuple[str, str | None], str]:
+    before = previous["files"] if previous else []
+    return {(file["name"], file["stamp"]): file["digest"] for file in before if file["stamp"]}
+
+
 def fingerprint(data: Data, previous: dict[str, Any] | None = None) -> dict[str, Any]:
     """The content of every input, and the settings that say how it is read.
 
     A file whose size and time, or ETag, are those in `previous` is not read again.
     """
-    before = previous["files"] if previous else []
-    known = {(file["name"], file["stamp"]): file["digest"] for file in before if file["stamp"]}
-    elsewhere = {*SPLITS, *LOOKUPS, "name"}
+    known, elsewhere = _known(previous), {*SPLITS, *LOOKUPS, "name"}
     return {
         "settings": data.model_dump(mode="json", exclude=elsewhere, exclude_defaults=True),
         "files": [_identify(source, known) for source in list_sources(data)],
     }
+
+
+def with_vectors(
+    inputs: dict[str, Any], place: Any, width: int, previous: dict[str, Any] | None
+) -> dict[str, Any]:
+    """A fingerprint, and with it that of a table of start vectors."""
+    from dtransx.triples.reading.vectors import KEY, VectorTable, labels_file
+
+    if isinstance(place, str) and place == FRAME:
+        raise InputError(f"{KEY} was a dataframe; pass it again through dtransx.run")
+    table = VectorTable(place, width)
+    if table.format == "dataframe":
+        files = [_record(Source(_VECTORS, KEY, File(path=place)), None, table.digest())]
+    else:
+        paths = [place, labels_file(place)] if table.format == "npy" else [place]
+        sources = (Source(_VECTORS, KEY, File(path=path)) for path in paths)
+        files = [_identify(source, _known(previous)) for source in sources]
+    return inputs | {"files": inputs["files"] + files}
 
 
 def _different_key(before: dict[str, Any], after: dict[str, Any]) -> str | None:
@@ -80,7 +107,7 @@ def changed(previous: dict[str, Any], current: dict[str, Any]) -> str | None:
     """The file or the `data.` key in which two fingerprints differ, or None."""
     if key := _different_key(previous["settings"], current["settings"]):
         return f"data.{key}"
-    for split in (*SPLITS, *LOOKUPS):
+    for split in (*SPLITS, *LOOKUPS, _VECTORS):
         before, after = (
             [file for file in side["files"] if file["split"] == split]
             for side in (previous, current)

@@ -96,8 +96,8 @@ class Text:
     start: bytes
     """Its first bytes, decompressed."""
     encoding: str
-    encoding_key: str
-    """The setting that names the encoding, for messages."""
+    encoding_key: str | None
+    """Any setting that names the encoding, for messages."""
 
     @cached_property
     def size(self) -> int | None:
@@ -121,8 +121,11 @@ class Text:
 
     def undecodable(self, line: int) -> RowError:
         name = self.encoding.removesuffix("-sig").upper()
-        advice = f"set {self.encoding_key} to its encoding, such as cp1252, gbk or utf-16-le"
-        return RowError(line, f"not {name} text; save the file as UTF-8, or {advice}")
+        problem = f"not {name} text; save the file as UTF-8"
+        if self.encoding_key:
+            examples = "cp1252, gbk or utf-16-le"
+            problem += f", or set {self.encoding_key} to its encoding, such as {examples}"
+        return RowError(line, problem)
 
     def _whole_lines(self, piece: FilePart, size: int) -> Iterator[TextBlock]:
         with open_bytes(self.path, self.compression) as file:
@@ -175,7 +178,7 @@ class Text:
         return TextBlock(b"".join(pieces), 1)
 
 
-def open_text(path: str, encoding: str | None, encoding_key: str) -> Text:
+def open_text(path: str, encoding: str | None, encoding_key: str | None) -> Text:
     """A byte order mark overrules `encoding`, which may be meant for the files beside this one."""
     with open_bytes(path, None) as file:
         start = file.read(512)
