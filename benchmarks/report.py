@@ -11,31 +11,40 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+import psutil
 from common import command_line, hardware, header, once, row, split_files
 
 from dtransx.pipeline import stages
 
-GRAPHS = ["fb15k237", "wn18rr", "codex-s", "umls", "fb15k"]
+GRAPHS = ["umls", "codex-s", "fb15k237", "gene-ontology"]
 TARGET = 0.1
+
+
+def clocks() -> np.ndarray:
+    """Wall-clock seconds, and the CPU seconds of this process and its workers."""
+    own = psutil.Process()
+    cpu = sum(sum(each.cpu_times()[:4]) for each in [own, *own.children(recursive=True)])
+    return np.array([time.perf_counter(), cpu])
 
 
 def measure(graph: str, output: Path, overrides: list[str]) -> dict[str, Any]:
     report, seconds = stages.report, []
 
     def timed(*arguments: Any) -> None:
-        started = time.perf_counter()
+        started = clocks()
         report(*arguments)
-        seconds.append(time.perf_counter() - started)
+        seconds.extend([clocks() - started, clocks()])
 
     config = {"data": split_files(graph), "cluster": {"dashboard": "127.0.0.1:0"}, "output": output}
-    started = time.perf_counter()
+    started = clocks()
     with patch.object(stages, "report", timed):
         model = stages.run(config, overrides, overwrite=True)
-    whole, page = time.perf_counter() - started, (output / "report.html").read_text("utf-8")
+    (spent, ended), page = seconds, (output / "report.html").read_text("utf-8")
     explained = re.findall('<details id="relation-.*?</details>', page, re.DOTALL)
     return {
-        "run": whole,
-        "report": seconds[0],
+        "run": (ended - started).tolist(),
+        "report": spent.tolist(),
         "relations": len(model.relations),
         "covered": sum("Not looked for" not in each for each in explained),
         "bytes": len(page.encode()),
@@ -49,17 +58,18 @@ def main() -> None:
     def measured(graph: str, name: str) -> dict[str, Any]:
         return once(runs / f"{name}.json", lambda: measure(graph, runs / name, args.set))
 
-    measured("umls", "report-compiling")
+    measured("nations", "report-compiling")
     found = {graph: measured(graph, f"report-{graph}") for graph in args.only}
     print(hardware())
-    header("Graph", "Run, s", "Report, s", "Share", "Relations with rules and links", "MB")
+    header("Graph", "Run, s", "Report, s", "Share", "Of CPU time", "Relations covered", "MB")
     for graph, each in found.items():
-        share = each["report"] / each["run"]
+        share, of_cpu = np.divide(each["report"], each["run"])
         row(
             graph,
-            f"{each['run']:.1f}",
-            f"{each['report']:.2f}",
+            f"{each['run'][0]:.1f}",
+            f"{each['report'][0]:.2f}",
             f"{share:.3f}" + " (missed)" * (share > TARGET),
+            f"{of_cpu:.3f}",
             f"{each['covered']:,} of {each['relations']:,}",
             f"{each['bytes'] / 1e6:.2f}",
         )

@@ -9,6 +9,7 @@ now and then would miss the outcome; and a browser slows the timers of a tab in 
 
 import asyncio
 import json
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,7 +52,7 @@ class Dashboard:
                 self._client,
                 "set_metadata",
                 keys=[PAGE, self._key],
-                value=json.dumps(view | self._about),
+                value=json.dumps(view | self._about | {"posted": time.time()}),
                 callback_timeout=0.5 if self._has_failed else _POST_SECONDS,
             )
             if view["ending"]:
@@ -83,11 +84,11 @@ def _runs(scheduler: Any) -> dict[str, dict[str, Any]]:
 
 
 def _view(scheduler: Any, key: str) -> dict[str, Any]:
-    """Of the run that is asked for, or else the latest that goes on, or else the latest."""
+    """Of the run that is asked for, or else the latest that goes on, or else the last to end."""
     runs = _runs(scheduler)
     if key not in runs:
         going = [key for key, run in runs.items() if not run["ending"]]
-        key = (going or list(runs) or [""])[-1]
+        key = going[-1] if going else max(runs, key=lambda each: runs[each]["posted"], default="")
     return {"runs": runs, "key": key, "run": runs.get(key)}
 
 

@@ -25,7 +25,9 @@ def clock(seconds: float) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return clock(seconds) if seconds >= 60 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+    if seconds < 100:
+        return f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def _percent(share: float) -> str:

@@ -84,6 +84,7 @@ class Monitor:
         self.timings: dict[str, float] = defaultdict(float)  # seconds, by stage
         self.steps: dict[str, list[str]] = {}  # by stage, in the order in which those began
         self.trials: dict[str, dict[float, float | None]] = {}  # a setting's values and their MRR
+        self.final_pass_from: int | None = None  # an epoch, after which the history has no rows
         self.results: dict[str, Any] = {}  # for the live page to end with
 
     def __enter__(self) -> Self:
@@ -121,23 +122,36 @@ class Monitor:
             self.warnings.append(" ".join(_lines(text)))
         self.say(f"warning: {text}")
 
+    def conclude(self, text: str) -> None:
+        """Like ``say``, and the live page ends with it."""
+        self.results["summary"] = text
+        self.say(text)
+
+    def fail(self, reason: str) -> None:
+        """The live page ends with this, also where the caller goes on."""
+        self.results |= {"ending": "failed", "reason": reason}
+
     def _say_or_log(self, text: str) -> None:
         """What a bar shows needs no line of its own."""
         (self.log if self._terminal.has_bar else self.say)(text)
+
+    def _time_stage(self) -> None:
+        began, self._stage_began = self._stage_began, time.perf_counter()
+        if self._stage:
+            self.timings[self._stage] += self._stage_began - began
 
     def stage(self, name: str) -> None:
         """End the current stage, and begin this one."""
         if name == self._stage:
             return
-        now, is_training = time.perf_counter(), name in (TRAINING, VALIDATING)
-        if self._stage:
-            self.timings[self._stage] += now - self._stage_began
+        is_training = name in (TRAINING, VALIDATING)
+        self._time_stage()
         if self._unprinted and not is_training:
             self.say(str(self._unprinted))
             self._unprinted = None
         if name not in self.timings and name != VALIDATING:
             self._say_or_log(name)
-        self._stage, self._stage_began = name, now
+        self._stage = name
         self.steps.setdefault(name, [])
         if is_training and self._status:
             self._draw(self._status, "" if name == TRAINING else name)
@@ -194,18 +208,19 @@ class Monitor:
     def _draw(self, status: Status, note: str = "") -> None:
         self._terminal.training(f"{status}  {note}".rstrip(), status.epoch, status.epochs)
 
-    def _post(self, ending: str | None = None, **outcome: Any) -> None:
+    def _post(self, outcome: dict[str, Any] | None = None) -> None:
         if self._dashboard:
             view: dict[str, Any] = {
                 "stage": self._stage,
                 "stages": self.stages(),
                 "is_training": self._stage in (TRAINING, VALIDATING),
-                "ending": ending,
+                "ending": None,
                 "status": asdict(self._status) if self._status else None,
+                "final_pass_from": self.final_pass_from,
                 "history": self.history.overview() if self.history else None,
                 "warnings": self.warnings,
             }
-            self._dashboard.post(view | outcome)
+            self._dashboard.post(view | (outcome or {}))
             self._last_post = time.monotonic()
 
     @contextmanager
@@ -220,12 +235,14 @@ class Monitor:
             self.warn(f"the dashboard has no dtransx page, and the run goes on: {error!r}")
         try:
             yield
-            self._post("finished", **self.results)
+            self._time_stage()
+            self.results.setdefault("ending", "finished")
         except Exception as error:
-            self._post("failed", reason=_reason(error), is_saved=run.has_published)
+            self.fail(_reason(error))
             raise
         except BaseException:
-            self._post("stopped", is_saved=run.has_published)
+            self.results["ending"] = "stopped"
             raise
         finally:
+            self._post({"is_saved": run.has_published} | self.results)
             self._dashboard = None

@@ -155,4 +155,9 @@ class Runs:
             request, manifest, _ = begin_or_resume(request, run, False, self.manifest.inputs)
             request = replace(request, stored=share.run.folder / str(self.manifest.graph))
             manifest = replace(manifest, machine=share.machine)
-            return job(share.for_run(run, monitor), request, manifest)
+            result = job(share.for_run(run, monitor), request, manifest)
+            if isinstance(result, Outcome) and result.error:
+                monitor.fail(result.error)
+            elif isinstance(result, Outcome):
+                monitor.conclude(f"{name}: {result}")
+            return result

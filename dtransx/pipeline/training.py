@@ -163,7 +163,7 @@ class _FinalPass(Rounds):
         super().__init__(session, plan, training_plan, manifest)
         kept = self._epoch_of(self.manifest.kept)
         self._span = [kept, kept + self._whole_rounds(_FINAL_SHARE * kept)]
-        self._end = self._span[1]
+        self._monitor.final_pass_from, self._end = self._span
         self._monitor.say(
             f"learning the {self._graph.count('valid'):,} triples that were held out for early "
             f"stopping: from epoch {kept} to {self._end}, on all triples"

@@ -128,7 +128,7 @@ def test_labels_are_text_on_both_pages(train, client, browser, tmp_path):
     train(data=data, output=output, groups=2)
     until(lambda: str(output) in text(browser))
     browser.get((output / "report.html").as_uri())
-    assert f"{SCRIPT} → =1+1 → ?" in text(browser)
+    assert f"{SCRIPT} → =1+1 → ?" in " ".join(text(browser).split())
     dots = "return [...document.querySelectorAll('circle title')].map(dot => dot.textContent)"
     assert sorted(browser.execute_script(dots)) == [SCRIPT, "[red]x", "b"]
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []

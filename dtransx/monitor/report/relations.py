@@ -40,7 +40,6 @@ def rules_of(seconds: float, loaded: LoadedRun) -> Rows:
                 {"text": next(texts), "confidence": reason.confidence, **reason._asdict()}
                 for _, reason in cases
             ]
-            found[relation].sort(key=lambda rule: -rule["confidence"])
     return found
 
 
