@@ -20,6 +20,7 @@ from dtransx.store.run import RunFolder
 from dtransx.tuning.search.record import COMPLETE, Record, Trial
 from dtransx.tuning.search.study import is_poor, suggest
 from tests.cluster.harness import Job
+from tests.monitor.test_dashboard import badge, fetch, page_of
 from tests.support import (
     ARCHIPELAGO,
     DIM,
@@ -153,9 +154,12 @@ def test_trials_that_fail_do_not_stop_the_others(client, tmp_path):
         "training diverged": 3,
         "groups.0.hands: should be at least 4, two for each node": 2,
     }
+    assert "wins, with a validation MRR" in fetch(page_of(client))
     config |= {"search": {"space": {"optimizer.lr": [1e38]}}, "output": tmp_path / "all"}
     with pytest.raises(RunError, match=r"no trial is complete.*training diverged"):
         search(config, client=client)
+    page = fetch(page_of(client))
+    assert badge(page) == ("search", "failed") and "trial-1-seed-0 (failed)" in page
 
 
 def test_validation_triples_are_held_out_if_the_graph_can_spare_them(client, tmp_path):
