@@ -63,7 +63,7 @@ def main() -> None:
     print(hardware())
     header("Graph", "Run, s", "Report, s", "Share", "Of CPU time", "Relations covered", "MB")
     for graph, each in found.items():
-        share, of_cpu = np.divide(each["report"], each["run"])
+        share, of_cpu = np.divide(each["report"], each["run"]).tolist()
         row(
             graph,
             f"{each['run'][0]:.1f}",

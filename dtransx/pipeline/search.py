@@ -220,6 +220,7 @@ def search(
             plan, runs = _plan(session, asked, manifest, record)
             if not earlier:
                 _clear_earlier(folder, record)
+            monitor.results["is_saved"] = True  # in the record, and in the trials' own folders
             stages = _Search(asked, plan, folder, record, runs)
             with closing(runs):
                 # Optuna suggests values, and stops the trials that fall behind.
@@ -239,7 +240,7 @@ def search(
                 monitor.stage("testing the winner")
                 winner = stages.test_winner()
             stages.write_results(winner)
-        mrr = results.describe_spread(winner.mrrs[: len(asked.seeds)])
-        monitor.say(f"{winner} wins, with a validation MRR of {mrr}")
+            mrr = results.describe_spread(winner.mrrs[: len(asked.seeds)])
+            monitor.conclude(f"{winner} wins, with a validation MRR of {mrr}")
         monitor.say(f"{BEST}, {TABLE} and {PLOT} are in {folder.output}")
     return record.result

@@ -179,6 +179,24 @@ def test_a_rules_counts_are_those_that_explain_gives(explained):
         assert found.set_index("rule")["confidence"][text] >= reason.confidence > 0
 
 
+def test_types_colour_the_map_and_undirected_facts_make_no_rule(train, output, tmp_path):
+    kinds = {h: "town" for h, r, _ in TRAIN if r == "lies_on"}
+    kinds |= {t: "<island>" for _, r, t in TRAIN if r == "lies_on"}
+    pd.Series(kinds, name="type").to_csv(tmp_path / "types.csv", index_label="id")
+    data = ARCHIPELAGO | {"types": str(tmp_path / "types.csv"), "undirected": ["road_to"]}
+    train(**WITH_EVIDENCE, data=data, output=output)
+    page = report(output)
+    assert re.findall(r'small class="key c\d">(.*?)<', page) == ["town", "&lt;island&gt;"]
+    coloured = re.findall(r'<circle class="c1".*?<title>(.*?)<', page)
+    assert {kinds[each] for each in coloured} == {"<island>"}
+
+    rules = [row[0].split(" true for")[0] for row in rows(page) if row and row[0][:3] == "if "]
+    either_way = [re.sub(r"(\w) road_to (\w)", lambda m: str(sorted(m.groups())), r) for r in rules]
+    assert len(set(either_way)) == len(rules) > 12
+    assert sum("then X road_to Y" in rule for rule in rules) == 3
+    assert "if Y road_to X, then X road_to Y" not in rules
+
+
 def test_a_part_stops_when_its_time_is_up(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("dtransx.monitor.report.pace.perf_counter", lambda: now[0])

@@ -1,14 +1,16 @@
-"""A map of some entities: their vectors' two principal components, coloured by role."""
+"""A map of some entities: their vectors' two principal components, coloured by type or role."""
 
 from typing import Any
 
 import numpy as np
 
 from dtransx.kernels.model import TAIL
-from dtransx.monitor.labels import captions_of, display_names
+from dtransx.monitor.labels import captions_of, display_names, shorten
 from dtransx.monitor.report.baseline import count_roles
 from dtransx.scoring.known import known_triples
 from dtransx.scoring.loaded import LoadedRun
+from dtransx.store.graph import StoredGraph
+from dtransx.store.types import UNTYPED
 
 _ENTITIES, _COLOURS, _CAPTIONS = 1000, 8, 40
 _MARGIN, _APART = 3, (9, 5)  # percent of the map's width and height
@@ -26,15 +28,34 @@ def project(vectors: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _colour(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each colour goes to the role that most uncoloured entities hold, which tends to be a type."""
+    """Each colour goes to the class that most uncoloured entities are in.
+
+    ``keys`` are ``class << 32 | entity``.
+    """
     colours, chosen = np.full(count, -1), np.empty(0, np.int64)
-    roles, entities = keys >> 32, keys & 0xFFFFFFFF
-    while len(roles) and len(chosen) < _COLOURS:
-        distinct, holders = np.unique(roles, return_counts=True)
-        chosen = np.append(chosen, distinct[holders.argmax()])
-        colours[entities[roles == chosen[-1]]] = len(chosen) - 1
-        roles, entities = roles[colours[entities] < 0], entities[colours[entities] < 0]
+    classes, entities = keys >> 32, keys & 0xFFFFFFFF
+    while len(classes) and len(chosen) < _COLOURS:
+        distinct, sizes = np.unique(classes, return_counts=True)
+        chosen = np.append(chosen, distinct[sizes.argmax()])
+        colours[entities[classes == chosen[-1]]] = len(chosen) - 1
+        classes, entities = classes[colours[entities] < 0], entities[colours[entities] < 0]
     return colours, chosen
+
+
+def _by_type(graph: StoredGraph, count: int) -> tuple[np.ndarray, list[str]]:
+    sets, names = graph.types.sets, graph.type_summary["names"]
+    entities, types = sets.expand(sets.of_entity[:count])
+    colours, chosen = _colour((types.astype(np.int64) << 32 | entities)[types != UNTYPED], count)
+    return colours, shorten([names[each] for each in chosen], _TITLE_LETTERS)
+
+
+def _by_role(graph: StoredGraph, count: int, keys: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A role that many entities hold tends to be a type."""
+    colours, roles = _colour(keys, count)
+    return colours, [
+        f"{'tail' if role & 1 == TAIL else 'head'} of {name}"
+        for role, name in zip(roles, display_names(graph.relations, roles >> 1), strict=True)
+    ]
 
 
 def _captioned(places: np.ndarray, degrees: np.ndarray) -> list[int]:
@@ -56,7 +77,7 @@ def entity_map(loaded: LoadedRun) -> dict[str, Any]:
     places = (_MARGIN + shares * (100 - 2 * _MARGIN)).round(1)
 
     keys, counts = count_roles(known_triples(graph, "train"), lambda _, entities: entities < count)
-    colours, roles = _colour(keys, count)
+    colours, legend = _by_type(graph, count) if graph.has_types else _by_role(graph, count, keys)
     names = display_names(graph.entities, np.arange(count), _TITLE_LETTERS)
     captioned = _captioned(places, np.bincount(keys & 0xFFFFFFFF, counts, count))
     captions = captions_of(graph.entities, captioned, _CAPTION_LETTERS)
@@ -64,9 +85,6 @@ def entity_map(loaded: LoadedRun) -> dict[str, Any]:
         "variance": variance,
         "dots": list(zip(places.tolist(), colours.tolist(), names, strict=True)),
         "captions": list(zip(places[captioned].tolist(), captions, strict=True)),
-        "roles": [
-            f"{'tail' if role & 1 == TAIL else 'head'} of {name}"
-            for role, name in zip(roles, display_names(graph.relations, roles >> 1), strict=True)
-        ],
+        "legend": legend,
         "has_others": bool((colours < 0).any()),
     }

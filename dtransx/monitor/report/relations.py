@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dtransx.evidence.reasons import strongest_rules
+from dtransx.evidence.reasons import Reason, Triple, strongest_rules
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.monitor.labels import display_names
 from dtransx.monitor.report.pace import in_time
@@ -19,6 +19,7 @@ from dtransx.scoring.predict import Predictor
 
 SHOWN = 3  # rules, and links
 _FEWEST_RELATIONS, _MOST_RELATIONS = 8, 1000
+_WAYS_ROUND = 8  # of one rule with three undirected steps
 _LOOKED_AT = 128  # entities with most answers, and as many others
 _QUERIES, _ANSWERS, _RATED = 5, 3, 12  # for each side; of each query; of each relation
 
@@ -30,10 +31,29 @@ def largest(loaded: LoadedRun) -> np.ndarray:
     return np.argsort(-rules.sizes[::2, 0], kind="stable")[:_MOST_RELATIONS]
 
 
+def _distinct(
+    cases: list[tuple[Triple, Reason]], undirected: set[int]
+) -> list[tuple[Triple, Reason]]:
+    """Without rules that only turn an undirected fact round: their own, or another rule's."""
+    kept: dict[tuple[tuple[int, int], ...], tuple[Triple, Reason]] = {}
+    for triple, reason in cases:
+        at, steps = triple[0], []
+        for head, relation, tail in reason.facts:
+            steps.append((relation, 0 if relation in undirected else 1 if head == at else -1))
+            at = tail if head == at else head
+        if triple[1] in undirected:
+            steps = min(steps, [(relation, -way) for relation, way in reversed(steps)])
+        if steps != [(triple[1], 0)]:
+            kept.setdefault(tuple(steps), (triple, reason))
+    return list(kept.values())[:SHOWN]
+
+
 def rules_of(seconds: float, loaded: LoadedRun) -> Rows:
-    found: Rows = {}
+    found, undirected = Rows(), set(loaded.graph.undirected.tolist())
+    count = SHOWN * (_WAYS_ROUND if undirected else 1)
     for some in in_time(largest(loaded), _FEWEST_RELATIONS, seconds):
-        strongest = list(strongest_rules(*loaded.index_and_rules, some.tolist(), SHOWN))
+        candidates = strongest_rules(*loaded.index_and_rules, some.tolist(), count)
+        strongest = [_distinct(cases, undirected) for cases in candidates]
         texts = iter(rule_texts(loaded.graph, [case for cases in strongest for case in cases]))
         for relation, cases in zip(some.tolist(), strongest, strict=True):
             found[relation] = [
@@ -75,7 +95,8 @@ def _links(predictor: Predictor, relations: list[int]) -> np.ndarray:
     answers = list(predictor.answer(queries))
     values = np.concatenate([each.probabilities * promise[each.queries] for each in answers])
     pool = _best(np.concatenate([each.triples for each in answers]), values, _RATED)
-    return _best(pool, loaded.evidence.probabilities(pool), SHOWN) if len(pool) else pool
+    chances = loaded.evidence.probabilities(pool) if len(pool) else np.empty(0)
+    return _best(pool[chances > 0], chances[chances > 0], SHOWN)  # 0 for a wrong type
 
 
 def links_of(seconds: float, loaded: LoadedRun) -> Rows:
