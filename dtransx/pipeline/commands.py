@@ -191,22 +191,33 @@ def evaluate(
     valid_negatives: Annotated[
         str | None, _file("--valid-negatives", "False triples for the thresholds.")
     ] = None,
+    against: Annotated[
+        str | None, _file("--against", "True triples, each ranked among its own negatives.")
+    ] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Rank test triples, classify them if given negatives, and print the metrics."""
     settings = _data_settings(reading)
+    if against and (test or candidates or test_negatives or valid_negatives or valid):
+        raise InputError("--against has its own triples and candidates, so give it alone")
     if (test_negatives or valid_negatives or valid) and not (test_negatives and valid_negatives):
         raise InputError(
             "classification needs both --test-negatives and --valid-negatives, since thresholds "
             "are chosen on validation triples"
         )
 
+    from dtransx.scoring.against import rank_against
     from dtransx.scoring.candidates import Candidates
     from dtransx.scoring.evaluate import Sample, classification, link_prediction
     from dtransx.scoring.inputs import TripleFile, read_candidates
     from dtransx.scoring.loaded import LoadedRun
+    from dtransx.scoring.negatives import read_negatives
 
     loaded = LoadedRun(run, trust_code)
+    if against:
+        batches = read_negatives(loaded.graph, against, settings)
+        print(json.dumps({"against": rank_against(loaded, batches, _warn)}, indent=2))
+        return
 
     def sample(name: str, path: str | None) -> Sample:
         if path is None:

@@ -92,6 +92,17 @@ def thresholds(valid: Examples, relations: int) -> np.ndarray:
     return found
 
 
+def _by_order(test: Examples) -> dict[str, float]:
+    """The areas under the ROC and the precision-recall curve. Equal scores are one point."""
+    _, places = np.unique(-test.scores, return_inverse=True)
+    true, false = np.bincount(places, test.is_true), np.bincount(places, ~test.is_true)
+    hits = np.cumsum(true)
+    return {
+        "auroc": float(np.average(hits - true / 2, weights=false) / hits[-1]),
+        "average_precision": float(np.average(hits / np.cumsum(true + false), weights=true)),
+    }
+
+
 def classify(test: Examples, cuts: np.ndarray) -> dict[str, Any]:
     accepted = test.scores > cuts[test.relations]
     hits, claimed, true = (int(a.sum()) for a in (accepted & test.is_true, accepted, test.is_true))
@@ -102,4 +113,5 @@ def classify(test: Examples, cuts: np.ndarray) -> dict[str, Any]:
         "precision": hits / claimed if claimed else None,
         "recall": hits / true,
         "f1": 2 * hits / (claimed + true),
+        **_by_order(test),
     }

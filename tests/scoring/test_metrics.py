@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from dtransx.scoring.metrics import RANK_METRICS, Examples, classify, summarize, thresholds
 
@@ -35,3 +36,14 @@ def test_each_relation_gets_its_own_threshold():
     )
     figures = classify(test, cuts)
     assert [figures[key] for key in ("accuracy", "precision", "f1")] == [0.5, 2 / 3, 2 / 3]
+
+
+def test_the_areas_follow_their_definitions_also_with_ties():
+    rng = np.random.default_rng(0)
+    is_true = rng.random(200) < 0.3
+    scores = (rng.integers(0, 12, 200) + 3 * is_true).astype("f4")
+    found = classify(Examples(np.zeros(200, int), scores, is_true), np.zeros(1))
+    gaps = scores[is_true, None] - scores[~is_true]
+    precisions = [is_true[scores >= score].mean() for score in scores[is_true]]
+    assert found["auroc"] == pytest.approx(np.mean((gaps > 0) + (gaps == 0) / 2))
+    assert found["average_precision"] == pytest.approx(np.mean(precisions))
