@@ -213,7 +213,7 @@ def search(
             monitor.say(f"the search in {folder.output} is already finished")
             return record.result
 
-        record.result = None
+        record.reopen()
         work = folder.work
         with start_session(client, settings, work, manifest, monitor, asked.at_once) as session:
             # The graph is read once, and the workers are divided among the trials.
@@ -242,5 +242,6 @@ def search(
             stages.write_results(winner)
             mrr = results.describe_spread(winner.mrrs[: len(asked.seeds)])
             monitor.conclude(f"{winner} wins, with a validation MRR of {mrr}")
+        monitor.say(f"its first run is in {folder.run_of(record, winner, asked.seeds[0])}")
         monitor.say(f"{BEST}, {TABLE} and {PLOT} are in {folder.output}")
     return record.result

@@ -49,6 +49,13 @@ class Record:
     def of(cls, stored: dict[str, Any]) -> "Record":
         return replace(cls(**stored), trials=[Trial(**each) for each in stored["trials"]])
 
+    def reopen(self) -> None:
+        """A trial that was refused costs nothing to try again, and may find more room now."""
+        self.result = None
+        for trial in self.trials:
+            if trial.state == FAILED and not trial.seconds:
+                trial.state, trial.error = UNFINISHED, None
+
     def ranked(self) -> list[Trial]:
         """The complete trials, the best first."""
         complete = [trial for trial in self.trials if trial.state == COMPLETE]
