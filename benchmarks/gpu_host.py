@@ -33,11 +33,11 @@ from dtransx.trainer.plan import RateSchedule
 
 ROOT = PIPELINES.parent.resolve()
 SIZES = {"FB15k-237": (14_505, 237, 272_115), "WN18RR": (40_559, 11, 86_835)}
-LAST = 10  # under a constant rate the MRR wanders, so it is the mean over the last tenth of a run
+LAST = 20  # under a constant rate the MRR wanders, so it is the mean over the last fifth of a run
 SHORT = "training.epochs=100"
 # A graph, a config, the number of seeds, and changes to the config
 WAVES = [
-    ("wn18", "transe-wn18", 3, []),
+    ("wn18", "transe-wn18", 8, []),
     ("wn18", "transe-wn18", 1, ["optimizer.lr=0.01", SHORT]),
     ("fb15k237", "transe-fb15k", 1, [SHORT]),
     ("fb15k237", "transe-fb15k", 1, ["optimizer.name=adam", SHORT]),

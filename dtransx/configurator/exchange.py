@@ -10,7 +10,8 @@ from dtransx.configurator.layout import Layout
 _EXCHANGE_SHARE = 0.1  # of the time that training takes
 # Nodes train apart for a whole round, so it must be a small part of all learning.
 _FEWEST_ROUNDS, _MOST_EPOCHS = 10, 100
-_MOST_DRIFT = 0.025  # a round's epochs, times the learning rate
+_MOST_DRIFT = 0.05  # a round's epochs, times the learning rate and the nodes
+_MOST_COUNTED = 10  # nodes; yet shorter rounds would leave a large cluster nothing but exchange
 _FEWEST_IN_BUCKET = 20_000  # triples; a warm-up in smaller buckets learns worse
 
 
@@ -19,7 +20,8 @@ def _most_epochs(costs: Costs, layout: Layout) -> int:
     optimizer, epochs = costs.settings.optimizer, costs.settings.training.epochs
     exchange = costs.tournament(layout) + costs.merge(layout)
     enough = math.ceil(exchange / (_EXCHANGE_SHARE * costs.epoch(layout)))
-    safe = _MOST_DRIFT / max(optimizer.lr, optimizer.relation_lr or 0)
+    nodes = min(max(sum(layout.pib.nodes), 2), _MOST_COUNTED)
+    safe = _MOST_DRIFT / nodes / max(optimizer.lr, optimizer.relation_lr or 0)
     return max(int(min(enough, safe, _MOST_EPOCHS, (epochs or math.inf) / _FEWEST_ROUNDS)), 1)
 
 

@@ -22,12 +22,16 @@ _ENDS = ("epochs", "patience")  # these say where training ends, and may extend 
 _ADVICE = "choose another output, or replace this run with --overwrite"
 
 
+def _free(settings: Settings) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in _FREE}
+
+
 def _comparable(sections: dict[str, Any], sources: dict[str, str]) -> dict[str, Any]:
     flat = dict(flatten({key: value for key, value in sections.items() if key not in _FREE}))
     del flat[f"training.{_FREE_TRAINING}"]
     for key in (f"{kind}.name" for kind in PIECES):
         flat[key] = sources.get(flat[key], flat[key])
-    return {"groups": len(sections["groups"]), "evidence": False} | flat
+    return {"groups": len(sections["groups"])} | flat
 
 
 def refuse_changed_origin(recorded: dict[str, Any] | None, settings: Settings) -> bool:
@@ -59,7 +63,9 @@ def _may_end_at(run: RunFolder, before: Manifest, epochs: int | None) -> bool:
 
 def _changes(before: Manifest, request: Request) -> Iterator[tuple[str, Any, Any]]:
     """Each setting that differs, with its stored and its new value, the likeliest cause first."""
-    then = _comparable(before.settings, before.sources)
+    # A run of an earlier format lacks some keys, and ran as their plain values say.
+    stored = Settings(**({"evidence": False} | before.settings | _free(request.settings)))
+    then = _comparable(stored.model_dump(mode="json"), before.sources)
     now = _comparable(request.settings.model_dump(mode="json"), request.sources)
     # A key that the user has never stated keeps its stored value, whatever today's default is.
     stated = {"groups", *request.keys, *before.stated}
@@ -89,8 +95,8 @@ def _continued(run: RunFolder, before: Manifest, request: Request) -> Settings:
             raise InputError(f"{key}: the code differs from what the run in {where} has; {_ADVICE}")
         else:
             raise InputError(f"{key} is {wanted}, but the run in {where} has {was}; {_ADVICE}")
-    free = {key: getattr(settings, key) for key in _FREE}
-    return Settings(**(before.settings | free | {"training": training, "evidence": evidence}))
+    changes = _free(settings) | {"training": training, "evidence": evidence}
+    return Settings(**(before.settings | changes))
 
 
 class Start(NamedTuple):

@@ -58,11 +58,16 @@ def test_rounds_are_short_beside_the_run_its_steps_and_its_validations(override,
     assert lengths(TWO_NODES, override) == (length, length)
 
 
+@pytest.mark.parametrize(("groups", "length"), [(4, 12), (8, 6), (10, 5), (32, 5)])
+def test_rounds_are_shorter_where_more_nodes_train_apart(groups, length):
+    assert lengths(f"groups={groups}") == (length, 1)
+
+
 def test_stated_lengths_are_kept_and_the_others_fit_them():
     both = TWO_GROUPS, TWO_NODES
     assert lengths(*both, "training.epochs_per_round=1") == (1, 1)
-    assert lengths(*both, "training.epochs_per_round=60") == (60, 20)
-    assert lengths(*both, "training.epochs_per_tournament=7") == (21, 7)
+    assert lengths(*both, "training.epochs_per_round=60") == (60, 15)
+    assert lengths(*both, "training.epochs_per_tournament=7") == (14, 7)
     assert lengths(*both, "training.epochs_per_tournament=40") == (40, 40)
     assert lengths(TWO_NODES, "training.epochs_per_tournament=7") == (7, 7)
     assert lengths(*both, "merge.warmup_epochs=4") == (4, 4)

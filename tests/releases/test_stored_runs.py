@@ -79,6 +79,13 @@ def test_its_command_finds_it_finished(folder, client):
     assert snapshot(folder) == before
 
 
+@pytest.mark.parametrize("folder", [1], indirect=True)
+def test_format_1_may_state_the_newer_keys_that_say_how_it_ran(folder, client):
+    stated = ["training.epochs_per_tournament=1", "training.taper=false", "negatives.kept=0"]
+    model = stages.run(folder / "job.yaml", [*stated, "training.epochs=13"], client)
+    assert model.metrics["training"]["epochs"] == 13
+
+
 def test_it_extends_from_its_last_checkpoint_and_optimizer_state(folder, client):
     run = folder / "run"
     before, history = last_checkpoint(run), (run / "history.csv").read_text()
