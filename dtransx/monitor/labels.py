@@ -14,6 +14,7 @@ from dtransx.triples.reading.counts import as_typed
 
 LONGEST_TEXT = 4000  # characters of a label or a reason that are looked at
 _LONG_WORD = re.compile(r"(\S{20,})")
+_VARIABLE = re.compile(r"(?<= )([A-Z])(?=[ ,]|$)")
 _NAMESPACE = re.compile(r"(?:\S*?://\S*[/#](?=\S))?")
 _PARTS, _SMALLER_PARTS = re.compile(r"(?<=[^/:])(?=[/#])"), re.compile(r"(?<=[_.])(?=[^\W_])")
 
@@ -108,3 +109,9 @@ def words(value: str) -> Markup:
     return Markup().join(
         _long_word(part) if n % 2 else escape(part) for n, part in enumerate(parts)
     )
+
+
+def rule(value: str) -> Markup:
+    """Like ``words``. Its variables stand out, or they would be lost among long relations."""
+    bold, parts = Markup("<b>{}</b>").format, _VARIABLE.split(text(value))
+    return Markup().join((bold if n % 2 else words)(part) for n, part in enumerate(parts))

@@ -57,6 +57,7 @@ def _environment() -> Environment:
         duration=_duration,
         printable=labels.text,
         words=labels.words,
+        rule=labels.rule,
         counted=_counted,
         commas="{:,.0f}".format,
         percent=_percent,

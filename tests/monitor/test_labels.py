@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtransx.monitor.labels import shorten, words
+from dtransx.monitor.labels import rule, shorten, words
 
 BASE = "http://data.example.org/resource/"
 
@@ -44,3 +44,8 @@ def test_different_labels_stay_different(labels):
 def test_a_label_reads_as_it_was_typed(label):
     markup = re.sub('<wbr>|<span class="ns"[^>]*>|</span>', "", words(label))
     assert "<" not in markup and html.unescape(markup) == label
+
+
+def test_a_rule_has_bold_variables_and_no_other_markup():
+    wanted = "if <b>Y</b> &lt;i&gt; <b>X</b>, then <b>X</b> CtD <b>Y</b>"
+    assert rule("if Y <i> X, then X CtD Y") == wanted

@@ -34,8 +34,9 @@ if TYPE_CHECKING:  # workers import this module, and have no terminal to draw on
     from dtransx.monitor.progress import Monitor
 
 _SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
-# Of the run's time, on one thread. On two, the links are found beside all the rest.
-_LINKS_SHARE, _RULES_SHARE, _RELIABILITY_SHARE = 0.03, 0.012, 0.008
+_LINKS_SHARE, _RULES_SHARE, _RELIABILITY_SHARE = 0.05, 0.012, 0.008  # of the run's time
+_SIDE_BY_SIDE = 1.6  # times as much, where the links are found beside all the rest
+_SHORTEST_RUN = 6  # seconds, whose tenth the other parts take
 _LONGEST_RUN = 1200  # seconds; a longer one has time enough
 _KEPT_BYTES = 128  # for each triple and entity, in indexes and labels
 
@@ -103,18 +104,19 @@ class _Report:
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
         self._split = next((name for name in ("test", "valid") if name in self._ranked), "")
 
-    def _run_seconds(self) -> float:
-        """With the training of earlier commands."""
+    def _seconds_to_share(self) -> float:
+        """The run's time includes the training of earlier commands."""
         timings = self._monitor.timings
         earlier = max(self._metrics["training"]["seconds"] - timings.get("training", 0), 0)
-        return min(sum(timings.values()) + earlier, _LONGEST_RUN)
+        seconds = max(min(sum(timings.values()) + earlier, _LONGEST_RUN) - _SHORTEST_RUN, 0)
+        return seconds * (_SIDE_BY_SIDE if self._executor.threads > 1 else 1)
 
     def _parts(self) -> dict[str, Part]:
         triples = {name: each.triples for name, each in self._ranked.items()}
         chosen = samples.choose(triples[self._split]) if triples else None
         parts: dict[str, Part] = {}
         if self._manifest.evidence:
-            seconds = self._run_seconds() * min(self._executor.threads, 2)
+            seconds = self._seconds_to_share()
             parts["links"] = partial(relations.links_of, _LINKS_SHARE * seconds)
             parts["rules"] = partial(relations.rules_of, _RULES_SHARE * seconds)
             if "test" in triples:
