@@ -17,7 +17,7 @@ from common import command_line, hardware, header, once, row, split_files
 
 from dtransx.pipeline import stages
 
-GRAPHS = ["umls", "codex-s", "fb15k237", "gene-ontology"]
+GRAPHS = ["umls", "fb15k237"]
 TARGET = 0.1
 
 
