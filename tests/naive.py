@@ -1,6 +1,7 @@
 """Slow, obvious formulas in NumPy, which share no code with the product."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from dtransx.config.stated import stated
 from dtransx.models.recipes.complete_settings import complete
@@ -54,6 +55,57 @@ SCORES = {
     "rotate": lambda h, r, t: -np.abs(_complex(h) * np.exp(1j * r) - _complex(t)).sum(),
     "quate": _quate,
 }
+
+
+def _batch_norm(x, tables, name, training):
+    """The second axis of ``x`` has the channels."""
+    x = np.moveaxis(x, 1, -1)
+    mean, variance = (tables[f"network_{name}_running_{each}"] for each in ("mean", "var"))
+    if training:
+        mean, variance = x.reshape(-1, len(mean)).mean(0), x.reshape(-1, len(mean)).var(0)
+    x = (x - mean) / np.sqrt(variance + 1e-5)
+    return np.moveaxis(x * tables[f"network_{name}_weight"] + tables[f"network_{name}_bias"], -1, 1)
+
+
+def _conve(e, r, tables, training=False):
+    width = {12: 4, 200: 20}[e.shape[1]]
+    images = np.hstack([e, r]).reshape(len(e), 1, -1, width)
+    images = _batch_norm(images, tables, "image_norm", training)
+    patches = np.lib.stride_tricks.sliding_window_view(images[:, 0], (3, 3), (1, 2))
+    maps = np.einsum("nyxij,cij->ncyx", patches, tables["network_conv_weight"][:, 0])
+    maps = np.maximum(_batch_norm(maps, tables, "maps_norm", training), 0)
+    hidden = np.moveaxis(maps, 1, -1).reshape(len(e), -1) @ tables["network_linear_weight"].T
+    return np.maximum(_batch_norm(hidden, tables, "query_norm", training), 0) - 0.4
+
+
+def tucker(e, r, tables, training=False):
+    e = _batch_norm(e, tables, "entity_norm", training)
+    hidden = np.einsum("ni,nr,rij->nj", e, r, tables["network_core"])
+    return _batch_norm(hidden, tables, "query_norm", training)
+
+
+def encode(tables, triples):
+    """R-GCN's vectors of the entities."""
+
+    def matrix(prefix, r, layer):
+        if "blocks" in tables:
+            return block_diag(*tables[f"{prefix}blocks"][r, layer])
+        return np.tensordot(tables[f"{prefix}coefficients"][r, layer], bases[layer], 1)
+
+    vectors, bases = tables["features"], tables.get("network_bases")
+    for layer, loop in enumerate(tables["network_loops"]):
+        vectors = np.maximum(vectors, 0) if layer else vectors
+        sums, counts = np.zeros(vectors.shape), np.zeros((len(vectors), 1))
+        for h, r, t in triples:
+            for source, prefix, target in ((h, "", t), (t, "inverse_", h)):
+                sums[target] += vectors[source] @ matrix(prefix, r, layer)
+                counts[target] += 1
+        vectors = vectors @ loop + sums / np.maximum(counts, 1)
+    return vectors
+
+
+# Queries from rows of entities and of relations, and from all tables by name.
+NETWORKS = {"conve": _conve, "rgcn": lambda e, r, tables, training=False: e * r}
 
 LOSSES = {
     "margin": lambda p, s, w, n, margin=1.0: w @ np.maximum(0, margin - p + s),

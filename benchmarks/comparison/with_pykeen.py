@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -11,7 +13,7 @@ from driver import Snapshots, answer
 from pykeen.constants import TARGET_TO_INDEX
 from pykeen.evaluation import RankBasedEvaluator
 from pykeen.losses import CrossEntropyLoss, NSSALoss
-from pykeen.models import ComplEx, Model, RotatE, TransE
+from pykeen.models import RGCN, ComplEx, ConvE, Model, RotatE, TransE
 from pykeen.nn.init import PretrainedInitializer
 from pykeen.training import LCWATrainingLoop, SLCWATrainingLoop
 from pykeen.training.callbacks import TrainingCallback
@@ -29,15 +31,20 @@ class _TimeIsUpError(Exception):
 class _Stopwatch(TrainingCallback):
     """The end of each batch. It stops the training once enough of them have been timed."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.perf_counter) -> None:
         super().__init__()
-        self._seconds = seconds
+        self._seconds, self._clock = seconds, clock
         self.ends: list[float] = []
 
     def post_batch(self, **_: Any) -> None:
-        self.ends.append(time.perf_counter())
+        self.ends.append(self._clock())
         if self.ends[-1] - self.ends[:_WARM_BATCHES][-1] > self._seconds:
             raise _TimeIsUpError
+
+    @property
+    def batch_seconds(self) -> float:
+        timed = self.ends[_WARM_BATCHES - 1 :]
+        return (timed[-1] - timed[0]) / (len(timed) - 1)
 
 
 class _Saver(TrainingCallback):
@@ -86,12 +93,41 @@ def throughput(
         automatic_memory_optimization=False,
     )
     watch = _Stopwatch(seconds)
-    try:
+    with suppress(_TimeIsUpError):
         loop.train(train, 1000, batch_size, drop_last=True, callbacks=[watch], **_QUIET)
-    except _TimeIsUpError:
-        timed = watch.ends[_WARM_BATCHES - 1 :]
-    batch_seconds = (timed[-1] - timed[0]) / (len(timed) - 1)
-    return {"epoch_seconds": batch_seconds * train.num_triples / batch_size}
+    return {"epoch_seconds": watch.batch_seconds * train.num_triples / batch_size}
+
+
+def neural_epoch(file: str, model: dict[str, Any], optimizer: str, queries: int) -> float:
+    """CPU seconds of an epoch on one thread, from its first steps. ``model`` is dtransx's section.
+
+    Each model has the loop that is faster for it. ConvE's scores each distinct query once against
+    all entities, and R-GCN's draws one negative for a triple.
+    """
+    torch.set_num_threads(1)
+    is_conve = model["name"] == "conve"
+    train, _ = _read([file], inverse=is_conve)  # R-GCN adds the inverse edges itself
+    shared = {"triples_factory": train, "embedding_dim": model["dim"], "random_seed": 0}
+    if is_conve:
+        made = ConvE(**shared, output_channels=model["channels"], loss=CrossEntropyLoss())
+        h, r, t = train.mapped_triples.numpy().T
+        count = sum(len(np.unique(ends * train.num_relations + r)) for ends in (h, t))
+        kind, size = LCWATrainingLoop, queries
+    else:
+        blocks = {"decomposition": "block", "decomposition_kwargs": {"num_blocks": model["blocks"]}}
+        made = RGCN(**shared, **blocks, num_layers=model["layers"], loss=CrossEntropyLoss())
+        kind, size, count = SLCWATrainingLoop, queries // 2, train.num_triples
+    steps = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}[optimizer]
+    loop = kind(
+        model=made,
+        triples_factory=train,
+        optimizer=steps(made.parameters(), fused=True),
+        automatic_memory_optimization=False,
+    )
+    watch = _Stopwatch(8, time.process_time)
+    with suppress(_TimeIsUpError):
+        loop.train(train, 1000, size, drop_last=True, callbacks=[watch], **_QUIET)
+    return watch.batch_seconds * count / size
 
 
 def whole(
@@ -169,4 +205,4 @@ def versions() -> str:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    answer(throughput, whole, ranks, versions)
+    answer(throughput, neural_epoch, whole, ranks, versions)

@@ -32,7 +32,9 @@ class Costs:
         negatives, sizes = self.settings.negatives, self.sizes
         if negatives.shared:
             product = _SECONDS_PER_SAMPLED_PRODUCT if negatives.kept else _SECONDS_PER_PRODUCT
-            return sizes.triples * 2 * negatives.count * self.settings.model.dim * product
+            of_network = sizes.dense_row / 8  # a product for each weight, which has a state too
+            products = negatives.count * self.settings.model.dim + of_network
+            return sizes.triples * 2 * products * product
         numbers = (sizes.entity_row + sizes.relation_row) / 4
         return sizes.triples * (negatives.count + 2) * numbers * _SECONDS_PER_NUMBER
 

@@ -8,7 +8,7 @@ from dtransx.cluster.worker import Worker
 from dtransx.config.settings import Settings
 from dtransx.configurator.costs import GPU_POWER, SECONDS_PER_TASK, Costs
 from dtransx.configurator.layout import Layout
-from dtransx.configurator.memory import Sizes, disk
+from dtransx.configurator.memory import Sizes, disk, network_bytes
 from dtransx.configurator.placement import TASKS_PER_BUCKET, Placement, tasks_per_tournament
 from dtransx.errors import InputError
 from dtransx.grid import DENSE, PARTITIONED, REPLICATED
@@ -24,7 +24,8 @@ def sizes_of(recipe: Recipe, graph: StoredGraph) -> Sizes:
     counts = len(graph.entities), len(graph.relations), graph.count("train")
     row_bytes = {kind: 4 * row.size for kind, row in recipe.compiled.rows.items()}
     rows = row_bytes[PARTITIONED], row_bytes[REPLICATED], row_bytes.get(DENSE, 0)
-    return Sizes(*counts, *rows, has_weights=bool(graph.weights))
+    network = network_bytes(recipe.compiled.model, len(graph.entities), graph.count("train"))
+    return Sizes(*counts, *rows, has_weights=bool(graph.weights), network=network)
 
 
 class Forecast:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from dtransx.cluster.memory import IDLE_BYTES
 from dtransx.configurator.layout import Layout
 from dtransx.configurator.shares import TRIPLE_BYTES
+from dtransx.kernels.model import Model
+from dtransx.neural.model import NeuralModel
 from dtransx.shards.blocks import io_threads
 
 _COMPILED_BYTES = 50 << 20
@@ -20,6 +22,9 @@ _HUB = 0.1  # the share of the triples that one entity may have
 # For CUDA's libraries on the host; and on the GPU, for those and the routines' scratch.
 _CUDA_HOST_BYTES, _CUDA_BYTES = 1 << 30, 3 << 29
 _SHARE_OF_GPU = 0.85  # CuPy's pool leaves gaps
+_PYTORCH_BYTES = 250 << 20
+_ENCODER_BYTES_PER_TRIPLE, _VECTORS_PER_EDGE = 300, 6
+_SEEDS = 1 << 15  # the entities that an encoder's step scores
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Sizes:
     relation_row: int
     dense_row: int = 0
     has_weights: bool = False
+    network: int = 0  # what a task needs to run one
 
     @property
     def weighted_triples(self) -> int:
@@ -64,6 +70,19 @@ class Load(NamedTuple):
     tasks: Sequence[int]  # that may run at once: one for each node, unless they take turns
 
 
+def network_bytes(model: Model, entities: int, triples: int) -> int:
+    """PyTorch, a step's tensors, and an encoder's graph; for batches of about the default size."""
+    if not isinstance(model, NeuralModel):
+        return 0
+    need, nodes, vector = _PYTORCH_BYTES, min(_SEEDS, entities), 4 * model.dim
+    if model.encoder:
+        need += triples * _ENCODER_BYTES_PER_TRIPLE + 2 * entities * vector
+        for neighbors in reversed(model.encoder.neighbors):
+            edges = min(nodes * neighbors, 2 * triples)
+            need, nodes = need + _VECTORS_PER_EDGE * edges * vector, min(nodes + edges, entities)
+    return need
+
+
 def _bucket(sizes: Sizes, layout: Layout, group: int) -> float:
     """The most bytes that a bucket's triples take."""
     hands = layout.hands[group]
@@ -78,7 +97,7 @@ def _task(sizes: Sizes, layout: Layout, group: int, spills: bool) -> float:
     copies = 3 + 2 * threads * (threads > 1)  # of the whole tables
     moving = 2 * io_threads(threads) * layout.grid.block_rows
     tables = (moving + rows * spills) * sizes.entity_row + copies * sizes.whole_tables
-    return tables + rows * _BYTES_PER_ROW + _bucket(sizes, layout, group)
+    return tables + rows * _BYTES_PER_ROW + _bucket(sizes, layout, group) + sizes.network
 
 
 def _running(sizes: Sizes, layout: Layout, load: Load, threads: int, spills: bool) -> float:

@@ -1,6 +1,6 @@
 """From triples to training samples: an order, a side to corrupt, and negatives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -189,12 +189,13 @@ def shared_batches(
     pool_of_row: np.ndarray,
     sizes: tuple[int, int],
     sources: tuple[Bits, Bits],
+    shuffle: Callable[[int, Bits], np.ndarray] = shuffled,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """Both sides of every triple, as (samples, negatives, share of the batches done).
 
     ``sizes`` are those of a batch and of its negatives, which come from the pool of its answers.
     """
-    order = shuffled(2 * len(triples), sources[0])
+    order = shuffle(2 * len(triples), sources[0])
     pool_of_query = pool_of_row[triples[:, 2::-2]].ravel()[order]  # TAIL is 0, and HEAD 1
     queries = [order[pool_of_query == pool] for pool in range(len(pools))]
     batches = spread_batches([len(own) for own in queries], sizes[0])

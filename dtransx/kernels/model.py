@@ -1,14 +1,13 @@
 """What a model declares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from dtransx.errors import InputError
-from dtransx.grid import DENSE, PARTITIONED, REPLICATED
+from dtransx.grid import PARTITIONED, REPLICATED
 from dtransx.kernels.distances import Metric
 from dtransx.kernels.lanes import Real, portable
 
@@ -112,27 +111,3 @@ class Model:
     @property
     def can_share_negatives(self) -> bool:
         return self.metric.from_products and self.project is None
-
-
-@dataclass(frozen=True)
-class DenseModel(Model):
-    """A model that also has ``dense`` tables, such as a layer's weights. Each has a single row.
-
-    The compiled routines cannot train those, so ``bucket_trainer`` makes the model's own
-    ``BucketTrainer`` (trainer/bucket_trainer.py).
-    """
-
-    dense: tuple[Table, ...] = field(kw_only=True)
-    bucket_trainer: Callable[..., Any] = field(kw_only=True)
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.dense, tuple | list) and self.dense):
-            raise ValueError("dense should be a tuple of one table or more")
-        super().__post_init__()
-        names = (table.name for tables in self.parameters.values() for table in tables)
-        if any(name.startswith(f"{DENSE}_") for name in names):
-            raise ValueError(f"names that start with {DENSE}_ are for the optimizer's state")
-
-    @property
-    def parameters(self) -> dict[str, tuple[Table, ...]]:
-        return super().parameters | {DENSE: tuple(self.dense)}

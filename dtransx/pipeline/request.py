@@ -13,11 +13,11 @@ from dtransx.configurator.capacity import Capacity
 from dtransx.configurator.forecast import sizes_of
 from dtransx.configurator.resolve import resolve
 from dtransx.errors import InputError
-from dtransx.kernels.model import DenseModel
 from dtransx.models.recipes.complete_settings import complete
 from dtransx.models.recipes.gradient_check import GradientError, check_gradients
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.models.recipes.user_files import pointing_into
+from dtransx.neural.model import NeuralModel
 from dtransx.store.folder import Folder, copy_files
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import RunFolder
@@ -146,9 +146,8 @@ class Request:
         )
 
     def needs_trials(self, graph: StoredGraph) -> bool:
-        can_try = graph.count("valid") > 0 and not isinstance(
-            self.recipe.compiled.model, DenseModel
-        )
+        is_compiled = not isinstance(self.recipe.compiled.model, NeuralModel)
+        can_try = is_compiled and graph.count("valid") > 0
         return can_try and self.leaves_weight_open and not self._origins_weight
 
     def describe_recipe(self, settings: Settings, graph: StoredGraph) -> Iterator[str]:

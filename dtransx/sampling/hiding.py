@@ -11,18 +11,23 @@ class Hiding:
 
     They are those between a link's two ends, in either direction, whose type is the link's own or
     a copy of it. A copy is its ``rev_`` type, or any type that joins mostly the same pairs, since
-    an inverse may have any name.
+    an inverse may have any name. ``types`` may give a type to each edge of a homogeneous graph.
     """
 
-    def __init__(self, schema: Homogeneous | Heterogeneous, weighted: bool) -> None:
-        graph = schema.adjacency(weighted)
-        self._nodes, self._type_count = len(graph.starts) - 1, len(schema.edge_counts)
+    def __init__(
+        self, schema: Homogeneous | Heterogeneous, weighted: bool, types: np.ndarray | None = None
+    ) -> None:
+        graph, names = schema.adjacency(weighted), list(schema.edge_counts)
+        if types is not None:
+            graph = graph._replace(types=types[graph.edges])
+            names = [("", str(number), "") for number in range(types.max(initial=0) + 1)]
+        self._nodes, self._type_count = len(graph.starts) - 1, len(names)
         expanded = np.repeat(np.arange(self._nodes), np.diff(graph.starts))
         pairs = self._pairs_of(expanded, graph.neighbors)
         self._places = np.argsort(pairs)
         self._pairs = pairs[self._places]
         self._types = graph.types[self._places] if len(graph.types) else None
-        self._copies = self._find_copies(list(schema.edge_counts))
+        self._copies = self._find_copies(names)
 
     def hidden(self, sources: np.ndarray, types: np.ndarray, targets: np.ndarray) -> Hidden:
         """For links in the schema's one id space, with their edge types' numbers."""

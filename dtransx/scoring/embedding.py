@@ -9,7 +9,7 @@ import numpy as np
 from dtransx.errors import RunError
 from dtransx.kernels.model import TAIL
 from dtransx.kernels.scoring import Scorer, lengths
-from dtransx.models.recipes.recipe import Recipe
+from dtransx.models.recipes.recipe import FormQueries, Recipe
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.tables import StoredTable
 
@@ -66,9 +66,13 @@ class Embedding:
     def relations(self) -> np.ndarray:
         return self.checkpoint.read_for_query(self.scorer.relation_row.columns(), 0)
 
+    @cached_property
+    def _form_queries(self) -> FormQueries:
+        return self.recipe.compiled.query_former(lambda *at: self.checkpoint.read_for_query(*at))
+
     def query_vectors(self, given: np.ndarray, roles: np.ndarray) -> np.ndarray:
         """From the given entities' vectors, and a (relation, side) row for each."""
-        return self.scorer.queries(given, self.relations, roles)
+        return self._form_queries(given, self.relations, roles)
 
     def exact_scores(
         self, queries: np.ndarray, answers: np.ndarray, roles: np.ndarray

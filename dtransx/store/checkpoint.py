@@ -32,6 +32,7 @@ class TableGroup:
     grid: Grid
     columns: tuple[Column, ...]
     parameters: frozenset[str]  # the other columns are an optimizer's state
+    kind: str | None = None  # of its rows, unless that is its key among a writer's groups
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class CheckpointWriter:
         from dtransx.store.chunks import create_tables
 
         tables = [
-            (kind, column, group.grid)
+            (group.kind or kind, column, group.grid)
             for kind, group in self.groups.items()
             for column in group.columns
         ]
@@ -65,7 +66,7 @@ class CheckpointWriter:
     def finish(self, digests: Digests, state: Mapping[str, Any]) -> "Checkpoint":
         tables = {
             column.name: {
-                "kind": kind,
+                "kind": group.kind or kind,
                 "parameter": column.name in group.parameters,
                 "shape": [group.grid.rows, *column.shape],
                 "block_rows": group.grid.block_rows,

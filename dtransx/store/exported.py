@@ -17,7 +17,8 @@ def exported(folder: Folder) -> tuple[set[str], dict[str, Any]]:
     """The files of an export that is in the folder, and its manifest, which may be empty."""
     with suppress(InputError), intact(folder / MANIFEST):
         if MARK in (manifest := folder.read_json(MANIFEST)):
-            entries = (*manifest["tables"].values(), *manifest["gone"].values())
+            network = manifest.get("network", {"files": []})
+            entries = (*manifest["tables"].values(), *manifest["gone"].values(), network)
             return {MANIFEST, *(name for entry in entries for name in entry["files"])}, manifest
     with suppress(InputError), intact(folder / CHANGING):
         return set(folder.read_json(CHANGING)), {}

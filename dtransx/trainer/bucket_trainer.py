@@ -11,9 +11,9 @@ import numpy as np
 from dtransx.config.settings import Device
 from dtransx.cuda.arrays import upload
 from dtransx.cuda.device_rows import AnyRows, on_device
-from dtransx.kernels.model import DenseModel
 from dtransx.kernels.threads import ThreadPool
 from dtransx.kernels.training import Rates, Rows
+from dtransx.neural.model import NeuralModel
 from dtransx.trainer.bucket import Bucket, StreamKey
 from dtransx.trainer.cpu_trainer import CpuBucketTrainer
 from dtransx.trainer.lane_check import check_lanes
@@ -41,9 +41,10 @@ MakeTrainer = Callable[[TrainingPlan, Bucket, Mapping[str, Rows], ThreadPool], B
 
 
 def trainer_for(plan: TrainingPlan, device: Device) -> MakeTrainer:
-    model = plan.recipe.compiled.model
-    if isinstance(model, DenseModel):
-        return model.bucket_trainer
+    if isinstance(plan.recipe.compiled.model, NeuralModel):
+        from dtransx.trainer.neural_trainer import NeuralBucketTrainer  # it imports PyTorch
+
+        return NeuralBucketTrainer
     if device == "cuda":
         from dtransx.trainer.cuda_trainer import CudaBucketTrainer  # it imports numba-cuda
 
@@ -68,5 +69,5 @@ def index_ahead(plan: TrainingPlan, device: Device, bucket: Bucket) -> None:
 def check_user_pieces(plan: TrainingPlan, device: Device) -> None:
     """Refuse a user's own pieces if the device's trainer would get them wrong."""
     compiled = plan.recipe.compiled
-    if device == "cuda" and compiled.sources and not isinstance(compiled.model, DenseModel):
+    if device == "cuda" and compiled.sources and not isinstance(compiled.model, NeuralModel):
         check_lanes(compiled)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtransx.cluster.memory import release_memory
-from dtransx.grid import PARTITIONED, Grid
+from dtransx.grid import PARTITIONED, Column, Grid
 from dtransx.kernels.streams import stream
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.models.recipes.user_files import pointing_into
+from dtransx.neural.model import NeuralModel
 from dtransx.shards.blocks import Source, SpilledBlock, UnreadBlock, map_blocks, on_host
 from dtransx.shards.replica import Payload, received_blocks
 from dtransx.store.checkpoint import CheckpointWriter, Digests, TableGroup
@@ -18,10 +19,16 @@ from dtransx.update.given import GivenVectors
 from dtransx.update.origin import Origin
 from dtransx.update.start_values import copy_kept_rows, fill_new_entities
 
+ENCODED = "encoded"  # the vectors that an encoder computes, which training never reads back
+
 
 def table_groups(plan: TrainingPlan) -> dict[str, TableGroup]:
     """By kind, the tables that a checkpoint has."""
-    groups = {}
+    groups, model = {}, plan.recipe.compiled.model
+    if isinstance(model, NeuralModel) and model.encoder:  # first, since users want these vectors
+        column = Column(model.entities.name, 0, model.entities.shape)
+        names = frozenset([column.name])
+        groups[ENCODED] = TableGroup(plan.layout.grid, (column,), names, PARTITIONED)
     for kind, row in plan.recipe.compiled.rows.items():
         parameters = frozenset(column.name for column in row.parameters())
         groups[kind] = TableGroup(plan.grid(kind), tuple(row.columns()), parameters)
@@ -85,6 +92,25 @@ def save_tables(writer: CheckpointWriter, payload: Payload) -> Digests:
     for kind, table in payload.tables.items():
         digests |= writer.write(kind, 0, np.asarray(table))
     return digests
+
+
+def save_encoded(
+    plan: TrainingPlan,
+    writer: CheckpointWriter,
+    sources: dict[int, int],
+    tables: Payload,
+    *payloads: Payload,
+) -> Digests:
+    from dtransx.trainer.neural_trainer import encoded  # it imports PyTorch
+
+    blocks, layouts = received_blocks(sources, payloads), plan.recipe.compiled.rows
+    rows = {
+        kind: layouts[kind].without_state(np.asarray(own)) for kind, own in tables.tables.items()
+    }
+    features = (layouts[PARTITIONED].without_state(on_host(blocks[at])) for at in sorted(blocks))
+    vectors = encoded(plan, rows | {PARTITIONED: np.concatenate(list(features))})
+    parts = (writer.write(ENCODED, at, vectors[plan.layout.grid.span(at)]) for at in blocks)
+    return {key: digest for part in parts for key, digest in part.items()}
 
 
 def spilled_files(sources: dict[int, int], *payloads: Payload) -> list[str]:

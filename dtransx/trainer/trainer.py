@@ -136,6 +136,11 @@ class Trainer:
         handles = [graph("save-relations", model.tables.worker, save_tables, model.tables)]
         save_blocks = partial(load_save.save_blocks, self._plan, writer)
         handles += _on_each_worker(graph, model, "save-entities", save_blocks)
+        if load_save.ENCODED in self._tables:
+            worker = model.tables.worker
+            sent = model.send_blocks(graph, range(len(model.blocks)), worker)
+            encode = partial(load_save.save_encoded, self._plan, writer, sent.sources)
+            handles.append(graph("encode-entities", worker, encode, model.tables, *sent.handles))
         digests = {key: value for part in self._compute(handles, []) for key, value in part.items()}
         self._executor.cancel_all()
         self._round, self._buckets = None, {}

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from dtransx.cluster.executor import Executor
 from dtransx.errors import InputError
+from dtransx.grid import PARTITIONED
 from dtransx.kernels.model import Model
 from dtransx.store.faults import intact
 from dtransx.store.folder import Folder
@@ -32,12 +33,12 @@ class GivenVectors:
     """What takes an origin's place in a run that starts from a table: just its entities' rows."""
 
     graph: StoredGraph
-    name: str  # of the model's table of entities
+    name: str  # of the entities' table that the model trains
     width: int
 
     @classmethod
     def of(cls, graph: StoredGraph, model: Model) -> "GivenVectors":
-        return cls(graph, model.entities.name, model.dim)
+        return cls(graph, model.parameters[PARTITIONED][0].name, model.dim)
 
     @property
     def taken(self) -> frozenset[str]:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtransx.errors import InputError
-from dtransx.grid import Column
+from dtransx.grid import PARTITIONED, Column
 from dtransx.models.recipes.recipe import Recipe
+from dtransx.neural.model import FEATURES
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.exported import exported
 from dtransx.store.faults import intact
@@ -77,7 +78,7 @@ class Origin:
     path: str
     graph: StoredGraph
     checkpoint: Checkpoint
-    taken: frozenset[str]  # the tables that this run starts from
+    taken: dict[str, str]  # for each table that this run starts from, its name in the origin
     parent: Parent | None
     regularizer: dict[str, Any]  # its settings
     evidence: Folder | None = None  # if it has any, and its blend suits this run's scores
@@ -91,6 +92,10 @@ class Origin:
         checkpoint, rows = run.checkpoint(manifest.result), recipe.compiled.rows.values()
         ours = [column for row in rows for column in row.parameters()]
         theirs = {name: table.shape[1:] for name, table in checkpoint.parameters().items()}
+        # An encoder's features start as the vectors of an origin that has none.
+        vectors = next(iter(checkpoint.parameters(PARTITIONED)))
+        stand_ins = {} if FEATURES in theirs or ours[0].name != FEATURES else {FEATURES: vectors}
+        theirs |= {name: theirs[other] for name, other in stand_ins.items()}
         _refuse_other_shapes(path, ours, theirs, freeze)
         their_recipe = Recipe.of(manifest.settings, manifest.sources)
         # An optimizer that had forgotten its past would undo the learning in its first steps.
@@ -102,10 +107,11 @@ class Origin:
         evidence = run.folder / manifest.evidence if manifest.evidence and scores_alike else None
         graph, parent = run.graph(manifest), Parent.of(manifest)
         regularizer = manifest.settings["regularizer"]
-        return cls(path, graph, checkpoint, frozenset(taken), parent, regularizer, evidence)
+        tables = {name: stand_ins.get(name, name) for name in taken}
+        return cls(path, graph, checkpoint, tables, parent, regularizer, evidence)
 
     def rows(self, table: str, numbers: np.ndarray) -> np.ndarray:
-        return self.checkpoint.table(table)[numbers]
+        return self.checkpoint.table(self.taken[table])[numbers]
 
     def copy_blend(self, folder: Folder) -> None:
         """To the update's graph, since the origin may be gone by the time that it is needed."""

@@ -4,7 +4,7 @@ A new entity has a sample of its old neighbours. For each, the old model says wh
 of their triple should be, and the entity starts at the mean of those places.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from dtransx.cluster.executor import Executor
 from dtransx.grid import PARTITIONED, REPLICATED
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.kernels.rows import Row
-from dtransx.kernels.scoring import Scorer, lengths
+from dtransx.kernels.scoring import lengths
 from dtransx.kernels.streams import stream
-from dtransx.models.recipes.recipe import Recipe
+from dtransx.models.recipes.recipe import CompiledRecipe, Recipe
 from dtransx.store.graph import StoredGraph
 from dtransx.store.tables import StoredTable
 from dtransx.triples.rows import mix
@@ -66,23 +66,29 @@ def _links(graph: StoredGraph, span: slice, seed: int) -> np.ndarray:
 
 
 def _old_model(
-    scorer: Scorer, origin: Origin | GivenVectors
-) -> tuple[StoredTable | GivenVectors | None, np.ndarray | None]:
-    """Its entities and its relations, if it has those of this model."""
+    compiled: CompiledRecipe, origin: Origin | GivenVectors
+) -> tuple[StoredTable | GivenVectors | None, Callable[..., np.ndarray] | None]:
+    """Its entities, and its ``queries(vectors, asked)``, if it has the tables of this model."""
     if isinstance(origin, GivenVectors):
         return origin, None
-    tables, columns = origin.checkpoint.parameters(), scorer.relation_row.columns()
-    has_relations = all(column.name in tables for column in columns)
-    relations = origin.checkpoint.read(columns, 0) if has_relations else None
-    return tables.get(scorer.model.entities.name), relations
+    tables, read = origin.checkpoint.parameters(), origin.checkpoint.read
+    entities = tables.get(compiled.model.entities.name)
+    others = (row for kind, row in compiled.rows.items() if kind != PARTITIONED)
+    if any(column.name not in tables for row in others for column in row.parameters()):
+        return entities, None
+    relations, queries = (
+        read(compiled.scorer.relation_row.columns(), 0),
+        compiled.query_former(read),
+    )
+    return entities, lambda vectors, asked: queries(vectors, relations, asked)
 
 
 def _estimate(
     recipe: Recipe, graph: StoredGraph, origin: Origin | GivenVectors, seed: int, span: slice
 ) -> None:
     """Write the start values of a span's new entities."""
-    scorer, model = recipe.compiled.scorer, recipe.compiled.scorer.model
-    entities, relations = _old_model(scorer, origin)
+    model = recipe.compiled.model
+    entities, queries = _old_model(recipe.compiled, origin)
     if entities is None:
         return
     links = _links(graph, span, seed)
@@ -96,8 +102,8 @@ def _estimate(
             vectors = rows[links[some, _OLD] - first].reshape(-1, model.dim)
             np.add.at(sizes, places[some], lengths(vectors))
             # Through a relation that has no old vector, the neighbour itself stands in.
-            if relations is not None and (old := links[some, _RELATION] >= 0).any():
-                vectors[old] = scorer.queries(vectors[old], relations, links[some, _RELATION:][old])
+            if queries and (old := links[some, _RELATION] >= 0).any():
+                vectors[old] = queries(vectors[old], links[some, _RELATION:][old])
             np.add.at(sums, places[some], vectors)
     if not model.metric.is_distance:
         sums *= (_SHRUNK * sizes / np.maximum(lengths(sums), 1e-30)).astype(np.float32)[:, None]

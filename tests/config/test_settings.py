@@ -6,6 +6,7 @@ from dtransx.models.recipes import catalog
 from dtransx.models.recipes.complete_settings import complete
 from dtransx.pipeline.check import check
 from dtransx.pipeline.stages import run
+from tests import naive
 from tests.support import ROOT, write_config
 
 
@@ -80,6 +81,8 @@ def test_a_loss_of_ones_own_changes_no_other_piece(model):
 @pytest.mark.parametrize("loss", catalog.names("loss"))
 @pytest.mark.parametrize("model", catalog.names("model"))
 def test_every_model_has_defaults_under_every_loss(model, loss):
+    if model in naive.NETWORKS:
+        pytest.importorskip("torch")
     found = settings(f"model={model}", f"loss={loss}")
     assert (found["model.name"], found["loss.name"]) == (model, loss)
 

@@ -13,7 +13,7 @@ from tests import naive
 from tests.support import DIM
 
 FORMULAS = {
-    "model": naive.SCORES,
+    "model": naive.SCORES | naive.NETWORKS,
     "loss": naive.LOSSES,
     "optimizer": naive.STEPS,
     "regularizer": naive.PENALTIES,

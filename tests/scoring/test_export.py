@@ -7,7 +7,7 @@ import pytest
 
 import dtransx
 from dtransx import InputError
-from dtransx.models.recipes import catalog
+from tests import naive
 from tests.scoring.conftest import AWKWARD
 from tests.support import DIM, ROOT, snapshot, write_triples
 
@@ -77,7 +77,7 @@ def assert_answers_like(model, how, tables):
 @pytest.mark.parametrize(
     "model",
     [
-        *({"name": name, "inverse": False} for name in catalog.names("model")),
+        *({"name": name, "inverse": False} for name in naive.SCORES),
         {"name": "complex", "inverse": True},
         {"name": "transh", "inverse": True, "norm": 2},
     ],

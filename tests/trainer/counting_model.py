@@ -3,7 +3,7 @@
 import numpy as np
 
 from dtransx.grid import DENSE, PARTITIONED
-from dtransx.kernels.model import DenseModel, Table, normal
+from dtransx.kernels.model import Model, Table, normal
 from dtransx.models import distmult
 
 
@@ -24,7 +24,11 @@ class CountingTrainer:
         return float(count)
 
 
+class WithLayer(Model):
+    @property
+    def parameters(self):
+        return super().parameters | {DENSE: (Table("layer", (2, self.dim), normal(1)),)}
+
+
 def model(dim):
-    plain = distmult.model(dim)
-    layer = Table("layer", (2, dim), normal(1))
-    return DenseModel(**vars(plain), dense=(layer,), bucket_trainer=CountingTrainer)
+    return WithLayer(**vars(distmult.model(dim)))

@@ -1,6 +1,5 @@
-"""Dense parameters, and a model's own bucket trainer, through whole runs."""
+"""Dense parameters, and another bucket trainer, through whole runs."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +34,9 @@ def run(client, tmp_path_factory):
         names = "layer", "dense_squares", "entity_squares"
         return output, {name: np.asarray(checkpoint.table(name)) for name in names}
 
-    return run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dtransx.trainer.node.trainer_for", lambda *_: counting_model.CountingTrainer)
+        yield run
 
 
 @pytest.fixture(scope="module")
@@ -75,10 +76,3 @@ def test_a_frozen_update_takes_the_dense_tables_and_keeps_them(run, unbroken):
 def test_the_forecast_counts_dense_tables():
     size = 2 * (2 * DIM) * 4  # with Adagrad's sums
     assert f"  and {size} B of dense parameters in each node" in check(tiny_config(**SECTIONS))
-
-
-@pytest.mark.parametrize("name", ["entities", "dense_squares"])
-def test_a_dense_table_needs_a_name_of_its_own(name):
-    model = counting_model.model(DIM)
-    with pytest.raises(ValueError, match="names"):
-        replace(model, dense=(replace(model.dense[0], name=name),))

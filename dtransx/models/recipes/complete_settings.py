@@ -14,8 +14,10 @@ from dtransx.config.stated import PIECES, Raw
 from dtransx.errors import InputError
 from dtransx.kernels.distances import DOT
 from dtransx.models.recipes import catalog
+from dtransx.models.recipes.neural_settings import NEURAL_DEFAULTS, suited_to_network
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.models.recipes.user_files import is_user_file, read_source
+from dtransx.neural.model import NeuralModel
 
 _DEFAULT_LOSS = "softmax"
 _BASE: Raw = {
@@ -56,7 +58,7 @@ def _user_sources(raw: Raw) -> dict[str, str]:
     }
 
 
-def _with_recipe(raw: Raw, sources: dict[str, str]) -> Raw:
+def _with_recipe(raw: Raw, sources: dict[str, str], of_its_kind: Raw) -> Raw:
     def declared(kind: str, name: Any, attribute: str) -> Raw:
         return dict(getattr(catalog.find(kind, name, sources), attribute, {}))
 
@@ -67,7 +69,7 @@ def _with_recipe(raw: Raw, sources: dict[str, str]) -> Raw:
         is_user_file(loss) and loss not in recipes and not declared("loss", loss, "DEFAULTS")
     ):
         loss = next(iter(recipes), _DEFAULT_LOSS)
-    defaults = _overlay(_BASE, declared("loss", loss, "DEFAULTS"))
+    defaults = _overlay(_overlay(_BASE, declared("loss", loss, "DEFAULTS")), of_its_kind)
     model = _name(defaults, "model") if model is None else model
     defaults = _overlay(defaults, {"model": {"name": model}, "loss": {"name": loss}})
     merged = _overlay(_overlay(defaults, declared("model", model, "RECIPES").get(loss, {})), raw)
@@ -88,7 +90,8 @@ def _validate(raw: Raw, sources: dict[str, str]) -> Settings:
 
 
 def _can_sample(settings: Settings, recipe: Recipe) -> bool:
-    is_dot = recipe.compiled.model.metric is DOT
+    model = recipe.compiled.model
+    is_dot = model.metric is DOT and not isinstance(model, NeuralModel)
     return is_dot and settings.negatives.shared and settings.loss.name == "softmax"
 
 
@@ -130,7 +133,10 @@ def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:
         if not isinstance(raw.get(key, {}), dict):
             raise InputError(f"{key}: should be a section of keys and values, not {raw[key]!r}")
     sources = _user_sources(raw)
-    merged = _with_recipe(raw, sources)
+    merged = _with_recipe(raw, sources, {})
+    model = Recipe.of(_validate(merged, sources), sources).compiled.model
+    if isinstance(model, NeuralModel):
+        merged = _with_recipe(raw, sources, NEURAL_DEFAULTS)
     negatives, training = raw.get("negatives", {}), raw.get("training", {})
 
     implied: Raw = {"negatives": {}, "training": {"keep": "best"}}
@@ -140,9 +146,8 @@ def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:
     if isinstance(raw.get("data"), dict) and raw["data"].get("name"):
         implied["evaluation"] = {"unseen": "tie"}
     if merged["negatives"].get("shared"):
-        trial = Recipe.of(_validate(merged, sources), sources)
         if "shared" not in negatives and (
-            not trial.compiled.model.can_share_negatives or negatives.get("corrupt") == "bernoulli"
+            not model.can_share_negatives or negatives.get("corrupt") == "bernoulli"
         ):
             implied["negatives"] = {"shared": False, "count": _OWN_NEGATIVES}
         else:
@@ -154,6 +159,8 @@ def complete(raw: Raw) -> tuple[Settings, dict[str, str]]:
         implied["negatives"] = {"count": min(merged["negatives"]["count"], _OWN_NEGATIVES)}
 
     settings = _validate(_overlay(_overlay(merged, implied), raw), sources)
+    if isinstance(model, NeuralModel):
+        settings = suited_to_network(settings, model)
     recipe = Recipe.of(settings, sources)
     suited: Raw = {"kept": _KEPT} if _can_sample(settings, recipe) else {}
     if recipe.compiled.pieces.loss.weighs_negatives:

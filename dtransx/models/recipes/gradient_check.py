@@ -8,6 +8,7 @@ import numpy as np
 from dtransx.errors import InputError
 from dtransx.kernels.model import HEAD, TAIL, Model
 from dtransx.kernels.pieces import Loss, Optimizer, Regularizer
+from dtransx.neural.model import NeuralModel
 
 # A short step avoids kinks, and a long one the rounding where a piece falls back to float32.
 _STEPS, _TOLERANCE, _DIRECTIONS = (1e-6, 1e-4, 1e-3, 1e-2), 1e-3, 3
@@ -111,10 +112,15 @@ def _check_optimizer(optimizer: Optimizer, rng: np.random.Generator) -> None:
 def check_gradients(piece: Model | Loss | Optimizer | Regularizer) -> None:
     """Raise ``GradientError`` unless the piece's gradients agree with finite differences.
 
-    An optimizer has none, and must take its first step downhill.
+    An optimizer has none, and must take its first step downhill. PyTorch finds a network's,
+    which must only give vectors of the right size.
     """
     rng = np.random.default_rng(0)
-    if isinstance(piece, Model):
+    if isinstance(piece, NeuralModel):
+        from dtransx.neural.inference import try_network
+
+        try_network(piece, rng)
+    elif isinstance(piece, Model):
         _check_model(piece, rng)
     elif isinstance(piece, Loss):
         _check_loss(piece, rng)

@@ -11,6 +11,7 @@ import numpy as np
 from dtransx.config.settings import ModelSettings, OptimizerSettings, Piece, Settings
 from dtransx.config.stated import PIECES
 from dtransx.errors import InputError
+from dtransx.grid import DENSE, Column
 from dtransx.kernels.model import Model
 from dtransx.kernels.per_sample import per_sample_routine
 from dtransx.kernels.pieces import Loss, Optimizer, Pieces, Regularizer
@@ -19,6 +20,9 @@ from dtransx.kernels.scoring import Scorer
 from dtransx.kernels.shared import SharedRoutine
 from dtransx.models.recipes import catalog
 from dtransx.models.recipes.user_files import code_digest, pointing_into
+from dtransx.neural.model import NeuralModel
+
+FormQueries = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # as Scorer.queries
 
 _SECTIONS = {"model": ModelSettings, "optimizer": OptimizerSettings}
 _TYPES = {"model": Model, "loss": Loss, "optimizer": Optimizer, "regularizer": Regularizer}
@@ -52,6 +56,7 @@ class CompiledRecipe:
     def __init__(self, sections: dict[str, Any]) -> None:
         self._sections = sections
         self.sources: dict[str, str] = sections["sources"]
+        self.names: dict[str, str] = {kind: sections[kind]["name"] for kind in PIECES}
         self.inverse: bool = sections["model"]["inverse"]
         self.shared: bool = sections["negatives"]["shared"]
         self._kept: int = sections["negatives"].get("kept") or 0
@@ -87,7 +92,18 @@ class CompiledRecipe:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self._model_key, self.model, self.inverse, self._any_dim)
+        if isinstance(model := self.model, NeuralModel):
+            model = model.decoder
+        return Scorer(self._model_key, model, self.inverse, self._any_dim)
+
+    def query_former(self, read: Callable[[list[Column], int], np.ndarray]) -> FormQueries:
+        """The compiled code, or else the network whose tables a checkpoint's ``read`` gives."""
+        if not (isinstance(self.model, NeuralModel) and self.model.scores_by_network):
+            return self.scorer.queries
+        dense = rows_by_kind(self.model, self.inverse).get(DENSE)
+        from dtransx.neural.inference import NetworkQueries
+
+        return NetworkQueries(self.model, read(dense.columns(), 0)[0] if dense else np.empty(0))
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -110,7 +126,8 @@ class CompiledRecipe:
     @cached_property
     def rows(self) -> dict[str, Row]:
         """The layouts in training, by kind of parameter."""
-        return rows_by_kind(self.model, self.inverse, self.pieces.optimizer)
+        with pointing_into(*self.sources):  # a network is first built here
+            return rows_by_kind(self.model, self.inverse, self.pieces.optimizer)
 
     @cached_property
     def restore(self) -> dict[str, Callable[[np.ndarray, np.ndarray], None]]:

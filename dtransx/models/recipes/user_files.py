@@ -14,8 +14,9 @@ from pathlib import Path
 from types import ModuleType
 
 from dtransx.errors import InputError
+from dtransx.neural.model import INSTALL_PYTORCH
 
-_LIBRARIES = sys.stdlib_module_names | {"dtransx", "numba", "numpy"}
+_LIBRARIES = sys.stdlib_module_names | {"dtransx", "numba", "numpy", "torch"}
 
 
 def is_user_file(name: object) -> bool:
@@ -91,6 +92,8 @@ def pointing_into(*names: str) -> Iterator[None]:
         if not (place := _place(error, paths)):
             raise
         path, line, cause = place
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            cause = f"this file needs PyTorch; {INSTALL_PYTORCH}"
         shown = linecache.getline(path, line).strip()
         raise InputError(f"{path}, line {line}: {cause}\n    {shown}") from error
 

@@ -52,6 +52,7 @@ _QUERIES: dict[str, Callable[[int, str], str]] = {
     "transh": _translation,
     "transr": _translation,
     "distmult": lambda dim, side: "e * r",
+    "rgcn": lambda dim, side: "e * r",
     "complex": lambda dim, side: _complex_product(dim, side, *_parts("r", dim, 2)),
     "rotate": lambda dim, side: _complex_product(dim, side, "np.cos(r)", "np.sin(r)"),
     "simple": _simple,
@@ -66,7 +67,7 @@ _SCORES = {
 
 
 def link_queries(settings: Mapping[str, Any], model: Model) -> dict[str, Any]:
-    """``settings`` is the run's ``model`` section. A user's own model has no formulas here."""
+    """``settings`` is the run's ``model`` section. ConvE and users' models have no formulas."""
     name, query = settings["name"], _QUERIES.get(settings["name"])
 
     def direction(side: str, prefix: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from dtransx.errors import InputError
+from dtransx.grid import DENSE
 from dtransx.scoring.export.formats import FORMATS, Format
 from dtransx.scoring.export.formulas import link_queries
 from dtransx.scoring.loaded import LoadedRun
@@ -26,6 +27,7 @@ from dtransx.store.tables import StoredTable
 from dtransx.update.origin_rows import KINDS, OriginRows, labels_of
 
 _MOST_ROWS, _MOST_BYTES = 1 << 16, 16 << 20  # in one chunk
+_NETWORK = "network.npz"
 
 
 class _Export:
@@ -62,6 +64,16 @@ class _Export:
                 files = self._format.vectors(folder, name, chunks)
                 yield name, {"of": kind, "shape": table.shape[1:], **counts, "files": files}
 
+    def network(self, folder: Folder) -> dict[str, Any] | None:
+        """Dense tables have no labels, so they share one file in any format."""
+        tables = self._loaded.checkpoint.parameters(DENSE)
+        if not tables:
+            return None
+        arrays: dict[str, Any] = {name: np.asarray(table)[0] for name, table in tables.items()}
+        with folder.create(_NETWORK) as file:
+            np.savez(file, **arrays)
+        return {"tables": list(tables), "files": [_NETWORK]}
+
     def gone(self, folder: Folder) -> Iterator[tuple[str, dict[str, Any]]]:
         if self.origin_rows:
             for kind, plural in KINDS.items():
@@ -96,6 +108,8 @@ def export(loaded: LoadedRun, path: str | Path, form: str, changed_only: bool) -
     base = writer.origin_rows.summary["checkpoint"] if changed_only and writer.origin_rows else None
     with _replacing(Folder(output_path(path)), base) as folder:
         manifest |= {"tables": dict(writer.tables(folder)), "gone": dict(writer.gone(folder))}
+        if network := writer.network(folder):
+            manifest["network"] = network
         if writer.origin_rows:
             origin = {key: writer.origin_rows.summary[key] for key in ("run", "checkpoint")}
             changed = any(table["changed"] for table in manifest["tables"].values())

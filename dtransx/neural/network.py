@@ -1,0 +1,96 @@
+"""A module's parameters and buffers as dense tables, which lie end to end in one row."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dtransx.errors import InputError
+from dtransx.kernels.model import Table
+from dtransx.neural.model import NETWORK
+from dtransx.neural.runtime import seeded, using_threads
+
+MakeNetwork = Callable[[], nn.Module]
+
+
+def build(make: MakeNetwork, seed: int = 0) -> nn.Module:
+    with seeded(seed), using_threads(1):
+        network = make()
+    if not isinstance(network, nn.Module):
+        raise InputError(f"a model's network should be a torch.nn.Module, not {network!r}")
+    return network
+
+
+def _tensors(network: nn.Module) -> dict[str, Tensor]:
+    """By the name of their table, such as ``network_conv_weight``."""
+    found: dict[str, Tensor] = {}
+    for path, tensor in (*network.named_parameters(), *network.named_buffers()):
+        name = NETWORK + re.sub(r"\W", "_", path, flags=re.ASCII)
+        if name in found or nn.parameter.is_lazy(tensor) or tensor.is_complex():
+            raise InputError(
+                f"the network's {path} cannot be stored as {name}: it needs a name of its own, "
+                "real numbers, and a size that is known before the first call"
+            )
+        if tensor.numel():
+            found[name] = tensor
+    return found
+
+
+def _start(
+    make: MakeNetwork, name: str, rng: np.random.Generator, shape: Sequence[int]
+) -> np.ndarray:
+    """The module's own start values. All its tables get one seed, since they may be related."""
+    seed = int(rng.bit_generator.seed_seq.generate_state(1)[0])  # type: ignore[attr-defined]
+    return np.broadcast_to(_tensors(build(make, seed))[name].detach().numpy(), shape)
+
+
+def dense_tables(make: MakeNetwork) -> tuple[Table, ...]:
+    return tuple(
+        Table(name, tuple(tensor.shape) or (1,), partial(_start, make, name), parts=0)
+        for name, tensor in _tensors(build(make)).items()
+    )
+
+
+def split(rows: Tensor, tables: Sequence[Table]) -> list[Tensor]:
+    """Each table's part of some rows, in its own shape."""
+    parts = rows.split([table.size for table in tables], dim=1)
+    return [part.unflatten(1, table.shape) for part, table in zip(parts, tables, strict=True)]
+
+
+class Network:
+    """A module whose numbers are views of ``row``, and whose gradients are of ``gradient``."""
+
+    def __init__(self, make: MakeNetwork, row: Tensor) -> None:
+        self.module = build(make).to(row.device, row.dtype)
+        self.gradient = torch.zeros_like(row)
+        self._integers: list[tuple[Tensor, Tensor]] = []  # such as a count of batches
+        tensors = _tensors(self.module).values()
+        sizes = [tensor.numel() for tensor in tensors]
+        parts = zip(tensors, row.split(sizes), self.gradient.split(sizes), strict=True)
+        for tensor, values, gradient in parts:
+            values = values.view(tensor.shape)
+            if not tensor.is_floating_point():
+                tensor.copy_(values.round())
+                self._integers.append((tensor, values))
+                continue
+            tensor.data = values
+            if tensor.requires_grad:
+                tensor.grad = gradient.view(tensor.shape)
+
+    def flush(self) -> None:
+        """Bring the row up to date with the buffers that cannot be views of it."""
+        for tensor, values in self._integers:
+            values.copy_(tensor)
+
+
+def checked(vectors: Tensor, shape: tuple[int, int], method: str) -> Tensor:
+    if not (isinstance(vectors, Tensor) and vectors.shape == shape):
+        found = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
+        raise InputError(
+            f"the network's {method} should return a vector of model.dim numbers for each row: "
+            f"a tensor of shape {shape}, not {found}"
+        )
+    return vectors
