@@ -64,7 +64,9 @@ def _may_end_at(run: RunFolder, before: Manifest, epochs: int | None) -> bool:
 def _changes(before: Manifest, request: Request) -> Iterator[tuple[str, Any, Any]]:
     """Each setting that differs, with its stored and its new value, the likeliest cause first."""
     # A run of an earlier format lacks some keys, and ran as their plain values say.
-    stored = Settings(**({"evidence": False} | before.settings | _free(request.settings)))
+    stored = Settings.model_validate(
+        {"evidence": False} | before.settings | _free(request.settings)
+    )
     then = _comparable(stored.model_dump(mode="json"), before.sources)
     now = _comparable(request.settings.model_dump(mode="json"), request.sources)
     # A key that the user has never stated keeps its stored value, whatever today's default is.
