@@ -4,6 +4,7 @@ import asyncio
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
+from threading import Lock
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,6 +16,8 @@ from zarr.storage import StorePath
 from dtransx.grid import Column, Grid
 from dtransx.store.folder import Folder
 from dtransx.store.tables import StoredTable, digest
+
+_filtering = Lock()  # warnings' filters are the process's, and a search has runs in threads
 
 
 class _ChunkStore(Store):
@@ -81,7 +84,8 @@ def create_tables(folder: Folder, tables: Sequence[tuple[str, Column, Grid]]) ->
     for kind, column, grid in tables:
         names = _dimension_names(kind, column.shape)
         group.create_array(column.name, dimension_names=names, **_layout(grid, column.shape))
-    with warnings.catch_warnings():  # xarray looks for it, and Zarr warns that it is an extension
+    # xarray looks for it, and Zarr warns that it is an extension.
+    with _filtering, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(files)
     for name, content in files.items():

@@ -20,6 +20,7 @@ traces/                 hashes of the triples that earlier runs learned and that
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +48,8 @@ PART_ROWS = 1_000_000
 GRAPH_INDEX = "graph.json"
 TYPES_INDEX, TYPES, FINAL_TYPES = "types.json", "types.npz", "final-types.npz"
 _RELATION_COUNTS = "relation_counts.npy"
+
+_configuring = Lock()  # Dask's settings are the process's, and a search has runs in threads
 _LEAST_WEIGHT = 1e-9  # of the mean; less would make subnormal gradients, which are slow
 
 
@@ -58,7 +61,7 @@ def lazy_dataframe(
     import dask.dataframe as dd  # 0.5 s and 30 MB, which reading a run's vectors does without
 
     # Either conversion would make each worker import it too
-    with dask.config.set({"dataframe.convert-string": False}):
+    with _configuring, dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(read, parts, meta=meta, label="read-part", enforce_metadata=False)
 
 

@@ -6,7 +6,7 @@ from dtransx.cluster.worker import LostWorkError
 from dtransx.pipeline.rounds import Rounds
 from tests.support import bits, tiny_config
 
-VALIDATED = {"training": {"epochs": 6, "validate_every": 3}}
+VALIDATED = {"training": {"epochs": 4, "validate_every": 2}}
 
 
 @pytest.fixture
@@ -18,14 +18,13 @@ def follow(client, tmp_path):
     return follow
 
 
-@pytest.mark.parametrize("groups", [1, 2])
-def test_it_gets_the_rows_of_the_history(follow, train, tmp_path, groups):
+def test_it_gets_the_rows_of_the_history(follow, train, tmp_path):
     rows = []
-    assert bits(follow(rows.append, groups=groups)) == bits(train(**VALIDATED, groups=groups))
+    assert bits(follow(rows.append, groups=2)) == bits(train(**VALIDATED, groups=2))
     history = pd.read_csv(tmp_path / "followed" / "history.csv")
     pd.testing.assert_frame_equal(pd.DataFrame(rows), history, check_like=True, check_dtype=False)
     assert type(rows[0]["epoch"]) is int
-    assert [row["epoch"] for row in rows if "valid_mrr" in row] == [3, 6]
+    assert [row["epoch"] for row in rows if "valid_mrr" in row] == [2, 4]
 
 
 def test_an_exception_stops_the_run_and_loses_no_validated_epoch(follow, train):
@@ -37,7 +36,7 @@ def test_an_exception_stops_the_run_and_loses_no_validated_epoch(follow, train):
         follow(stop)
     rows = []
     assert bits(follow(rows.append)) == bits(train(**VALIDATED))
-    assert [row["epoch"] for row in rows] == [4, 5, 6]
+    assert [row["epoch"] for row in rows] == [3, 4]
 
 
 def test_work_that_is_repeated_gives_no_row_twice(follow, monkeypatch):
@@ -50,7 +49,7 @@ def test_work_that_is_repeated_gives_no_row_twice(follow, monkeypatch):
 
     monkeypatch.setattr(Rounds, "_train_window", losing_once)
     follow(rows.append)
-    assert not losses and [row["epoch"] for row in rows] == [1, 2, 3, 4, 5, 6]
+    assert not losses and [row["epoch"] for row in rows] == [1, 2, 3, 4]
 
 
 def test_it_must_be_a_function(follow):

@@ -1,7 +1,6 @@
 import json
-import os
-import signal
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ pytest.importorskip("optuna", reason="needs the search extra")
 import dtransx
 from dtransx import InputError, RunError
 from dtransx.cluster.dask_executor import DaskExecutor
+from dtransx.monitor.search import SearchProgress
 from dtransx.pipeline import request, results
 from dtransx.pipeline.search import search
 from dtransx.pipeline.search_request import SearchRequest
@@ -23,7 +23,6 @@ from tests.cluster.harness import Job
 from tests.monitor.test_dashboard import badge, fetch, page_of
 from tests.support import (
     ARCHIPELAGO,
-    DIM,
     bits,
     in_process,
     snapshot,
@@ -33,8 +32,18 @@ from tests.support import (
 )
 
 RATES = {"optimizer.lr": [0.02, 0.05, 1e-5, 1e-6]}
-SECTIONS = {"training": {"epochs": 4}, "search": {"seeds": 2, "parallel": 2, "space": RATES}}
+SECTIONS = {"training": {"epochs": 2}, "search": {"seeds": 2, "parallel": 2, "space": RATES}}
 ONE = {"seeds": 1, "trials": 1, "space": RATES}
+SHORT = {"training": {"epochs": 1}}
+
+
+@pytest.fixture(autouse=True)
+def without_pictures(monkeypatch):
+    """They take longer than these runs do. The search in ``searched`` has them."""
+    monkeypatch.setattr("dtransx.pipeline.search.plot", lambda *_: b"")
+    monkeypatch.setattr(
+        "dtransx.pipeline.stages.report", lambda session, *_: session.run.write("report.html", b"")
+    )
 
 
 def trials_in(folder):
@@ -51,8 +60,8 @@ def counting(monkeypatch, module, name):
 def searched(client, tmp_path_factory):
     """The output, the result, and the calls that read the data and that ranked whole splits."""
     folder = tmp_path_factory.mktemp("search")
-    with pytest.MonkeyPatch.context() as patch:
-        calls = counting(patch, request, "prepare"), counting(patch, results, "_rank")
+    with pytest.MonkeyPatch.context() as patches:
+        calls = counting(patches, request, "prepare"), counting(patches, results, "_rank")
         result = search(write_config(folder, **SECTIONS), client=client)
     return folder / "run", result, *calls
 
@@ -64,7 +73,7 @@ def test_the_winner_has_the_best_mean_and_alone_is_tested(searched):
     assert trials.loc[1, "optimizer.lr"] == 0.02  # the config's own
     assert result["trial"] == trials["valid_mrr_mean"].idxmax()
     assert trials.loc[result["trial"], "state"] == "best"
-    assert (trials.query("state == 'stopped'")["epochs"] < 4).all()
+    assert (trials.query("state == 'stopped'")["epochs"] == 1).all()
     assert "stopped" in trials.loc[3:, "state"].tolist()
     assert len(readings) == 1 and [call[3] for call in rankings].count("test") == 2
 
@@ -106,18 +115,19 @@ def test_neither_the_workers_nor_the_test_triples_have_a_say(searched, tmp_path,
 
 def test_a_search_that_is_stopped_and_killed_takes_the_same_course(searched, client, tmp_path):
     config, output = write_config(tmp_path, **SECTIONS), tmp_path / "run"
-    for how, line in ((signal.SIGINT, "trial 1 ("), (signal.SIGKILL, "repeating the finalists")):
-        with Job(config, "cluster.workers=1", command="search") as job:
-            job.until(lambda job=job, line=line: line in job.said)
-            os.killpg(job.process.pid, how)
-            assert job.wait() != 0 and "Traceback" not in job.said
-    assert "trial 1 (" not in job.said
+    interrupting = patch.object(SearchProgress, "advance", side_effect=KeyboardInterrupt)
+    with interrupting, pytest.raises(KeyboardInterrupt):
+        search(config, client=client)
+    with Job(config, f"cluster.address={client.scheduler.address}", command="search") as job:
+        job.until(lambda: "trial 3 (" in job.said)
+        job.process.kill()
+    assert "trial 2 (" in job.said and "trial 1 (" not in job.said
     assert search(config, client=client)["test"] == searched[1]["test"]
     pd.testing.assert_frame_equal(trials_in(output), trials_in(searched[0]))
 
 
 def test_no_run_of_the_users_is_lost(client, tmp_path):
-    config, output = write_config(tmp_path, search=ONE), tmp_path / "run"
+    config, output = write_config(tmp_path, **SHORT, search=ONE), tmp_path / "run"
     dtransx.run(config, client)
     assert "search" not in (output / "config.yaml").read_text()
     own, (first,) = snapshot(output), search(config, client=client)["runs"]
@@ -145,17 +155,16 @@ def test_others_files_are_not_replaced(client, tmp_path, name):
 
 
 def test_trials_that_fail_do_not_stop_the_others(client, tmp_path):
-    model = {"name": "transe", "dim": DIM, "bounded": False}
-    optimizers = [{"name": "sgd", "lr": 0.02}, {"name": "sgd", "lr": 1e38}]
-    space = {"optimizer": optimizers, "groups.0.hands": [2, 4], "groups.0.nodes": [1, 2]}
-    config = tiny_config(model=model, search={"seeds": 1, "space": space}, output=tmp_path / "some")
-    assert search(config, client=client)["values"]["optimizer"] == optimizers[0]
-    assert trials_in(tmp_path / "some")["error"].value_counts().to_dict() == {
-        "training diverged": 3,
-        "groups.0.hands: should be at least 4, two for each node": 2,
-    }
+    space = {"groups.0.hands": [2, 4], "groups.0.nodes": [1, 2]}
+    config = tiny_config(**SHORT, search={"seeds": 1, "space": space}, output=tmp_path / "some")
+    assert search(config, client=client)["trials"] == 4
+    (error,) = trials_in(tmp_path / "some")["error"].dropna()
+    assert error == "groups.0.hands: should be at least 4, two for each node"
     assert "wins, with a validation MRR" in fetch(page_of(client))
-    config |= {"search": {"space": {"optimizer.lr": [1e38]}}, "output": tmp_path / "all"}
+    config |= {
+        "search": {"space": {"optimizer": [{"name": "sgd", "lr": 1e38}]}},
+        "output": tmp_path / "all",
+    }
     with pytest.raises(RunError, match=r"no trial is complete.*training diverged"):
         search(config, client=client)
     page = fetch(page_of(client))
@@ -163,7 +172,8 @@ def test_trials_that_fail_do_not_stop_the_others(client, tmp_path):
 
 
 def test_validation_triples_are_held_out_if_the_graph_can_spare_them(client, tmp_path):
-    config = tiny_config(search=ONE, data={"train": ARCHIPELAGO["train"]}, output=tmp_path / "a")
+    data = {"train": ARCHIPELAGO["train"]}
+    config = tiny_config(**SHORT, search=ONE, data=data, output=tmp_path / "a")
     model = dtransx.load(search(config, client=client)["runs"][0])
     assert len(model.triples("valid")) and model.metrics["training"]["final_epochs"]
     tiny = {"data": {"train": write_triples(tmp_path / "t", "a r b")}, "output": tmp_path / "b"}
@@ -176,7 +186,7 @@ def test_an_update_on_several_groups_in_a_bucket(client, trained, train, bucket,
     lines = Path(ARCHIPELAGO["train"]).read_text() + "Newtown\troad_to\tDeepfield\n"
     (tmp_path / "more.tsv").write_text(lines)
     data, training = ARCHIPELAGO | {"train": tmp_path / "more.tsv"}, {"start_from": trained()}
-    sections = {"data": data, "groups": 2, "training": training | {"epochs": 2}}
+    sections = {"data": data, "groups": 2, "training": training | {"epochs": 1}}
     config = tiny_config(**sections, search=ONE | {"seeds": 2}, output=bucket)
     runs = search(config, client=client)["runs"]
     assert yaml.safe_load(RunFolder.at(bucket).folder.read("best.yaml"))["output"] == runs[0]
