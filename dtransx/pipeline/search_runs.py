@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
     def __str__(self) -> str:
         if self.state == STOPPED:
-            return f"stopped after {self.epochs} epochs, at {self.curve[-1][1]:.4f}"
+            return f"stopped after {self.epochs} epochs, at {max(mrr for _, mrr in self.curve):.4f}"
         if self.state == FAILED:
             return f"failed: {self.error}"
         return f"validation MRR {self.mrr:.4f} after {self.epochs} epochs"
