@@ -46,7 +46,8 @@ def _known(batch: Negatives, is_seen: np.ndarray) -> Negatives:
 def rank_against(
     loaded: LoadedRun, batches: Iterable[Negatives], warn: Callable[[str], None]
 ) -> dict[str, Any]:
-    ranks, tied, triples, negatives, unknown = [], [], [], 0, 0
+    graph, negatives, unknown = loaded.graph, 0, 0
+    ranks, tied, triples = [], [], []
     for batch in batches:
         is_seen = (batch.triples != UNKNOWN).all(axis=1)
         known, counts = _known(batch, is_seen), np.bincount(batch.owners)
@@ -56,14 +57,18 @@ def rank_against(
         tied += (1 + counts[~is_seen] / 2).tolist()
         negatives += len(known.ids)
         unknown += int(counts[is_seen].sum()) - len(known.ids)
+    if not (triples or tied):
+        raise InputError("--against: no triple has a negative")
     if not negatives:
+        (entity,), (relation,) = graph.entities.take([0]), graph.relations.take([0])
+        lacking = "every negative" if triples else "a label of every triple"
         raise InputError(
-            "--against: no triple has a negative, with labels that the run knows; its entities "
-            f"are named like {loaded.graph.entities.take([0])[0]!r}"
+            f"--against: the run lacks {lacking}; its entities are named like {entity!r}, and its "
+            f"relations like {relation!r}"
         )
     if unknown:
         warn(f"negatives that the run lacks, and that rank below every answer: {unknown:,}")
-    graph, tested = loaded.graph, distinct(np.concatenate(triples))
+    tested = distinct(np.concatenate(triples))
     if leaked := sum(shared(part, tested) for part in known_triples(graph, *graph.learned)):
         warn(f"test triples that the model was trained on: {leaked:,}")
 

@@ -56,6 +56,15 @@ def read_candidates(value: str | None, encoding: str | None = None) -> list[str]
     return [line for line in lines if line]
 
 
+def refuse_pipe(flag: str, path: str) -> None:
+    with suppress(OSError):  # reading will say what is wrong
+        if Path(path).is_fifo() or Path(path).is_char_device():
+            raise InputError(
+                f"{flag}: {path} is a pipe or a device, and input is opened more than once; "
+                "save it to a file"
+            )
+
+
 def _unescape(cell: str) -> str:
     """The label for which `predict` writes this cell in CSV or TSV."""
     return cell[1:] if _GUARDED.match(cell) else unescape(cell)
@@ -102,12 +111,7 @@ class TripleFile:
     ) -> None:
         self._loaded, self._flag, self._queries = loaded, flag, flag == "--queries"
         self._path, self.name = path, shown(path)
-        with suppress(OSError):  # reading will say what is wrong
-            if Path(path).is_fifo() or Path(path).is_char_device():
-                raise InputError(
-                    f"{flag}: {path} is a pipe or a device, and input is opened more than once; "
-                    "save it to a file"
-                )
+        refuse_pipe(flag, path)
         if is_s3(path):  # or each way of reading it would wait for a store that is out of reach
             try:
                 list_sources(self._data(_ReadOptions({})), sole="test")

@@ -13,6 +13,7 @@ from dtransx.config.data import Dialect, is_s3, s3_url, shown
 from dtransx.config.loading import validate
 from dtransx.errors import InputError
 from dtransx.kernels.model import HEAD, TAIL
+from dtransx.scoring.inputs import refuse_pipe
 from dtransx.scoring.lookup import vocabularies
 from dtransx.scoring.output import local_path
 from dtransx.store.graph import COLUMNS, StoredGraph
@@ -24,6 +25,7 @@ from dtransx.triples.reading.text import FilePart, Text, open_text
 
 SIDES = {"tail_neg": TAIL, "head_neg": HEAD}
 _SCHEMA = pa.schema(dict.fromkeys(COLUMNS, TEXT) | dict.fromkeys(SIDES, pa.large_list(TEXT)))
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _WANTED = "head, relation and tail, and a list of labels in tail_neg, head_neg or both"
 _ROWS_AT_ONCE, _BATCH_BYTES, _BATCH_ROWS = 256, 32 << 20, 8192
 
@@ -45,7 +47,9 @@ def _parsed(line: str, number: int) -> dict[str, Any]:
     try:
         row = json.loads(line, parse_int=str, parse_float=str)  # a label stays as it is spelled
     except (ValueError, RecursionError):
-        raise RowError(number, "this is neither Parquet, nor a JSON object on each line") from None
+        problem = "this is neither Parquet, nor a JSON object on each line"
+        hint = "" if "{" in line else "; a table of false triples is for --test-negatives"
+        raise RowError(number, problem + hint) from None
     lists = [row[key] for key in SIDES if row.get(key) is not None] if type(row) is dict else []
     if not (lists and all(map(_is_labels, [*lists, [row.get(key) for key in COLUMNS]]))):
         raise RowError(number, f"a line should have {_WANTED}")
@@ -70,7 +74,7 @@ def _parquet_tables(text: Text) -> Iterator[pa.Table]:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         types = {field.name: field.type for field in parquet.schema_arrow}
         sides = [key for key in SIDES if key in types and types[key] != pa.null()]
-        has_lists = sides and all(types[key].num_fields == 1 for key in sides)
+        has_lists = sides and all(isinstance(types[key], _LISTS) for key in sides)
         if not (has_lists and types.keys() >= {*COLUMNS}):
             raise InputError(f"{shown(text.path)} should have the columns {_WANTED}")
         for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[*COLUMNS, *sides]):
@@ -99,9 +103,9 @@ def _tables(path: str, encoding: str | None) -> Iterator[pa.Table]:
     yield pa.concat_tables([_SCHEMA.empty_table(), *held])
 
 
-def _ids(labels: Labels, column: pa.Array) -> np.ndarray:
+def _ids(labels: Labels, column: pa.Array, key: str) -> np.ndarray:
     if column.null_count:
-        raise InputError("--against: a label is null")
+        raise InputError(f"--against: a label in the column {key} is null")
     encoded = pc.utf8_trim(column, " ").dictionary_encode()
     return labels.resolve(encoded.dictionary)[encoded.indices.to_numpy()]
 
@@ -110,13 +114,14 @@ def read_negatives(graph: StoredGraph, path: str, settings: dict[str, Any]) -> I
     """``settings`` are those of a ``data`` section."""
     if others := sorted(settings.keys() - {"encoding"}):
         raise InputError(f"data.{others[0]} does not apply to --against, whose columns are fixed")
+    refuse_pipe("--against", path)
     for table in filter(len, _tables(path, validate(Dialect, settings).encoding)):
         places = zip(vocabularies(graph), COLUMNS, strict=True)
-        ids = [_ids(labels, table[key].combine_chunks()) for (labels, _), key in places]
+        ids = [_ids(labels, table[key].combine_chunks(), key) for (labels, _), key in places]
         for key, side in SIDES.items():
             lists = table[key].combine_chunks()
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
             if len(asked := np.flatnonzero(lengths)):
                 owners = np.repeat(np.arange(len(asked)), lengths[asked])
-                negatives = _ids(graph.entities, pc.list_flatten(lists))
+                negatives = _ids(graph.entities, pc.list_flatten(lists), key)
                 yield Negatives(np.column_stack(ids)[asked], side, owners, negatives)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -79,9 +80,15 @@ def test_unseen_labels_and_trained_triples_are_counted(run, trained, evaluate):
         ([ROW | {"tail_neg": [None]}], "a", "line 1: a line should have"),
         ([[ROW]], "a", "line 1: a line should have"),
         ([ROW | {"tail_neg": "wool"}], "a.parquet", "should have the columns head, relation and"),
-        ([ROW | {"tail_neg": ["wool", None]}], "a.parquet", "a label is null"),
+        (
+            [ROW | {"tail_neg": ["wool", None]}],
+            "a.parquet",
+            "a label in the column tail_neg is null",
+        ),
         ([ROW | {"tail_neg": [["wool"]]}], "a.parquet", "cannot read"),
-        ([ROW | {"tail_neg": [7]}], "a", "no triple has a negative, with labels that the run"),
+        ([ROW | {"tail_neg": {"a": "wool"}}], "a.parquet", "should have the columns head"),
+        ([ROW | {"tail_neg": [7]}], "a", "the run lacks every negative; its entities are named"),
+        ([ROW | {"relation": "sells"}], "a", "lacks a label of every triple; .* relations like"),
         ([], "a", "no triple has a negative"),
     ],
 )
@@ -90,9 +97,11 @@ def test_a_bad_file_is_explained(run, evaluate, rows, name, message):
         evaluate(run, rows, name)
 
 
-def test_other_files_and_flags_are_refused(run, cli):
+def test_other_files_and_flags_are_refused(run, cli, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
     for arguments, message in (
-        ([ARCHIPELAGO["test"]], "line 1: this is neither Parquet, nor a JSON object"),
+        ([ARCHIPELAGO["test"]], "line 1: this is neither Parquet, nor a JSON .* --test-negatives"),
+        ([tmp_path / "pipe"], "is a pipe or a device"),
         (["absent"], "no such file"),
         (["absent", "--candidates", "seen"], "give it alone"),
         (["absent", "data.header=true"], "data.header does not apply"),
