@@ -198,6 +198,8 @@ def _unknown(model: type[BaseModel], raw: Any, location: Sequence[int | str]) ->
     known = [name for section in sections for name in section.model_fields]
     close = difflib.get_close_matches(key.lower(), known, 1, 0.7)
     elsewhere = [name for name in _all_keys(model) if f".{name}".endswith(f".{key.lower()}")]
+    if above:  # what lies deep in another section only happens to have the name
+        elsewhere = [name for name in elsewhere if name.count(".") < 2 or name.startswith(above[0])]
     if close:
         advice = f"did you mean {'.'.join([*above, close[0]])}?"
     elif elsewhere:

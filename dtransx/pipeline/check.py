@@ -13,7 +13,7 @@ from dtransx.configurator.forecast import Forecast
 from dtransx.errors import InputError
 from dtransx.pipeline.evidence import describe_evidence, plan_evidence
 from dtransx.pipeline.request import Request
-from dtransx.pipeline.search_request import NO_VALIDATION, SearchRequest, missing_extra
+from dtransx.pipeline.search_request import NO_TEST, NO_VALIDATION, SearchRequest, missing_extra
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.run import RunFolder
@@ -50,6 +50,8 @@ def _search(asked: SearchRequest, graph: StoredGraph, capacity: Capacity) -> Ite
             Forecast(resolved, request.recipe, graph, share).refuse(output, request.keys, None)
         except InputError as error:
             yield f"warning: a trial with {describe_values(example.values)} would fail: {error}"
+    if not graph.count("test"):
+        yield f"warning: {NO_TEST}"
     if not graph.count("valid"):
         holds_out = "a search holds out validation triples, and its winner learns them in the end"
         yield f"warning: {NO_VALIDATION}" if settings.training.epochs is None else f"  {holds_out}"

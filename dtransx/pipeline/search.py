@@ -19,12 +19,13 @@ from dtransx.pipeline.reading import read_graph
 from dtransx.pipeline.recovery import advising_how_to_resume
 from dtransx.pipeline.request import Request
 from dtransx.pipeline.resume import begin_or_resume
-from dtransx.pipeline.search_request import NO_VALIDATION, SearchRequest
+from dtransx.pipeline.search_request import NO_TEST, NO_VALIDATION, SearchRequest
 from dtransx.pipeline.search_runs import Outcome, Runs, finish, try_out
 from dtransx.pipeline.session import Session, start_session
 from dtransx.pipeline.trials import run_trials
 from dtransx.store.faults import DamageError
 from dtransx.store.manifest import Manifest
+from dtransx.store.run import RunFolder
 from dtransx.tuning.search import results
 from dtransx.tuning.search.folder import BEST, PLOT, RESULT, RESULTS, TABLE, SearchFolder
 from dtransx.tuning.search.plot import plot
@@ -56,6 +57,9 @@ class _Search:
         if self._record.weight and is_alike and own.leaves_weight_open:
             return with_values(config, {"regularizer.weight": self._record.weight})
         return config
+
+    def _run(self, trial: Trial, seed: int) -> RunFolder:
+        return RunFolder(self._folder.run_of(self._record, trial, seed))
 
     def _submit(self, job: Any, trial: Trial, seed: int) -> Future[Any]:
         request = Request.of(self._config(trial, seed), ())
@@ -122,12 +126,18 @@ class _Search:
             self._save()
 
     def test_winner(self) -> Trial:
+        """If it has won before, its runs stay as they are, and any that were removed come back."""
         winner = self._record.winner(len(self._seeds))
-        seeds = self._seeds[len(winner.metrics) :]
-        self._progress.begin("runs of the winner", 0, len(seeds))
-        futures = [self._submit(finish, winner, seed) for seed in seeds]
-        for seed, metrics in zip(seeds, map(Future.result, futures), strict=True):
-            winner.metrics.append(metrics)
+        futures = {
+            seed: self._submit(finish, winner, seed)
+            for seed in self._seeds
+            if seed not in self._seeds[: len(winner.metrics)]
+            or not self._run(winner, seed).manifest()
+        }
+        self._progress.begin("runs of the winner", 0, len(futures))
+        for seed, future in futures.items():
+            place = self._seeds.index(seed)
+            winner.metrics[place : place + 1] = [future.result()]
             self._progress.advance(f"trial {winner.number}, seed {seed}: finished")
         self._save()
         return winner
@@ -138,7 +148,8 @@ class _Search:
         # A path in a config starts from its folder, so this one survives a move.
         output = runs[0].removeprefix(f"{folder.output}/") if folder.output.is_local else runs[0]
         config = self._config(winner, seeds[0])
-        folder.output.write(BEST, results.best_config(config, self._plan.settings, output))
+        ran = self._run(winner, seeds[0]).trained().settings
+        folder.output.write(BEST, results.best_config(config, self._plan.settings, ran, output))
         folder.output.write(PLOT, plot(record, self._asked.space, winner))
         record.result = {
             "trials": len(record.trials),
@@ -165,6 +176,8 @@ def _plan(
     shares = session.divided(runs_at_once(request.settings, session.workers(), asked.at_once))
     plan, manifest = configure(shares[0], request, manifest)
     monitor.say("\n".join(asked.describe(len(shares))))
+    if not plan.graph.count("test"):
+        monitor.warn(NO_TEST)
     if record.weight is None and request.needs_trials(plan.graph):
         chosen, _ = run_trials(session, request, plan, manifest)
         record.weight = chosen.settings.regularizer.options["weight"]

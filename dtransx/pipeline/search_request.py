@@ -20,6 +20,10 @@ NO_VALIDATION = (
     "a search chooses on validation triples, and there are none; give data.valid or "
     "data.split.valid"
 )
+NO_TEST = (
+    "there are no test triples, so the winner will have only the figure that chose it; give "
+    "data.test or data.split.test before the search begins"
+)
 _FREE = ("data.", "cluster.", "output.", "training.checkpoint_seconds.", "training.start_from.")
 _ADVICE = "choose another output, or begin a new search with --overwrite"
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -145,6 +146,16 @@ def test_no_run_of_the_users_is_lost(client, tmp_path):
     assert snapshot(first) == kept and own.items() <= snapshot(output).items()
 
 
+def test_a_removed_winner_comes_back_when_it_wins_again(client, tmp_path):
+    config = write_config(tmp_path, **SHORT, groups=None, search=ONE)
+    (run,) = (result := search(config, client=client))["runs"]
+    shutil.rmtree(run)
+    (best := tmp_path / "run" / "best.yaml").unlink()
+    assert search(config, client=client) == result
+    assert dtransx.load(run).metrics["test"]["raw"]["mr"] == result["test"]["raw"]["mr"]["mean"]
+    assert yaml.safe_load(best.read_text())["groups"] == [{"nodes": 1, "threads": 1, "hands": 2}]
+
+
 @pytest.mark.parametrize("name", ["best.yaml", "trials.csv", "search/manifest.json"])
 def test_others_files_are_not_replaced(client, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -206,6 +217,14 @@ def test_a_trial_is_poor_only_beside_its_peers_and_in_their_first_half():
     assert not is_poor(same, [(10, 0.11), (20, 0.0)], peers)
     assert not is_poor(same, [(5, 0.0)], peers) and not is_poor(same, [(50, 0.0)], peers)
     assert not is_poor({"model": "rotate"}, [(15, 0.0)], peers)
+
+
+def test_the_order_of_the_spaces_keys_has_no_say():
+    """A search resumes whatever their order."""
+    ranges = [(key, {"low": 0.1, "high": 1}) for key in ("optimizer.lr", "loss.margin")]
+    configs = [tiny_config(search={"space": dict(each)}) for each in (ranges, ranges[::-1])]
+    one, other = (suggest(SearchRequest.of(each, ()).space, {}, [], [], 0) for each in configs)
+    assert one == other
 
 
 def test_later_suggestions_gather_around_the_best():

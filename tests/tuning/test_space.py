@@ -30,10 +30,31 @@ def test_the_default_space_lies_around_the_configs_values():
     ]
 
 
+def test_a_narrow_range_has_many_values():
+    (rates,) = space_of({"optimizer.lr": {"low": 0.99, "high": 0.9999}}).dimensions.values()
+    assert len({rates.decode(0.99 + step / 10**5) for step in range(990)}) > 100
+    (rates,) = space_of({"optimizer.lr": {"low": 0.01, "high": 1}}).dimensions.values()
+    assert rates.decode(0.123456) == 0.123
+
+
+def test_the_configs_own_values_are_found_however_the_space_spells_them():
+    own = {"model.name": "TransE", "model.inverse": "no", "groups": 1, "loss.margin": 1}
+    space = {
+        "model.name": ["RotatE", "TransE"],
+        "model.inverse": ["yes", "no"],
+        "groups": [2, 1],
+        "loss.margin": {"low": 0.5, "high": 2},
+        "optimizer.lr": [0.5, 1],
+    }
+    asked = SearchRequest.of(tiny_config(search={"space": space}), ())
+    assert asked.space.values_of(asked.request.settings) == own
+
+
 def test_a_file_among_the_choices_is_found_from_the_config(tmp_path):
     (tmp_path / "mine.py").write_text((ROOT / "examples/pieces/signum.py").read_text())
     config = write_config(tmp_path, search={"space": {"optimizer": ["sgd", "mine.py"]}})
-    assert str(tmp_path / "mine.py") in SearchRequest.of(config, ()).space.dimensions["optimizer"]
+    (choices,) = SearchRequest.of(config, ()).space.dimensions.values()
+    assert choices.values == ["sgd", str(tmp_path / "mine.py")]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +69,8 @@ def test_a_file_among_the_choices_is_found_from_the_config(tmp_path):
         ("model.dim: {low: 8, high: 4}", "low should be below high"),
         ("model.dim: {low: a, high: b}", "should be numbers"),
         ("model.dim: {low: 4.5, high: 8}", "with model.dim 4.5: model.dim: must be a valid int"),
+        ("model.inverse: {low: 0, high: 1}", "model.inverse: should be a list of choices"),
+        ("regularizer.weight: [0.1]", "regularizer.weight: unknown setting; the settings here"),
         ("optimizer.lr: {low: 0, high: 1, log: true}", "above 0"),
         ("optimizer.lr: {low: 1, high: .inf}", "optimizer.lr: must be a finite number"),
         ("data.split.seed: [0, 1]", "one graph and one split"),
@@ -70,5 +93,6 @@ def test_check_shows_the_search_and_what_would_not_fit():
     assert "  model.dim: 8 or 10000000\n" in said
     assert "a trial with model.dim 10000000, " in said and "with model.dim 8" not in said
     alone = check(tiny_config(search={"trials": 2}, data={"train": ARCHIPELAGO["train"]}))
+    assert "no test triples" in alone[-2] and "no test triples" not in said
     assert "a search holds out validation triples" in alone[-1]
     assert not any(line.startswith("search") for line in check(tiny_config()))

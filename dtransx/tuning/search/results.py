@@ -72,11 +72,17 @@ def table(record: Record, space: Space, seeds: int) -> bytes:
     return file.getvalue()
 
 
-def best_config(config: Raw, settings: Settings, output: str) -> bytes:
-    """The stated ``config`` of the winner's first run. As there, URLs lose their secrets."""
+def best_config(config: Raw, settings: Settings, ran: Raw, output: str) -> bytes:
+    """The stated ``config`` of the winner's first run, with the layout of the settings it ``ran``.
+
+    Left open, the layout would be that of all the workers, and not of a trial's share of them.
+    As in a run's own config, URLs lose their secrets.
+    """
     data = settings.data.model_dump(mode="json", exclude_defaults=True)
-    config = config | {"data": data, "output": output}
-    if config["groups"] == [{}]:
-        del config["groups"]
+    groups = [
+        stated | {key: chosen[key] for key in ("nodes", "threads", "hands")}
+        for stated, chosen in zip(config["groups"], ran["groups"], strict=False)
+    ]
+    config = config | {"data": data, "groups": groups, "output": output}
     note = "# The winner of dtransx search, which rewrites this file: edit a copy.\n"
     return (note + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)).encode()

@@ -18,6 +18,7 @@ Values = dict[str, Any]  # by dotted key
 # Without a space, these go from so many times below the config's value to so many times above.
 _AROUND = {"optimizer.lr": (5, 5), "regularizer.weight": (20, 5), "loss.margin": (3, 3)}
 _COMBINATIONS = 20  # in which a value is tried, before it counts as one that cannot work
+_DIGITS = 3  # of a drawn number, so that it is easy to read and to type
 _MOST_PARTS = 4  # of a vector, as in a quaternion
 
 
@@ -35,12 +36,14 @@ def with_values(config: Raw, values: Values) -> Raw:
     return stated(config, overrides)
 
 
-def _flat(settings: Settings) -> Values:
-    return dict(flatten(settings.model_dump(mode="json")))
+def _setting(settings: Settings, key: str) -> Any:
+    """The value at a dotted key, or of a whole section its name."""
+    flat = dict(flatten(settings.model_dump(mode="json")))
+    return len(settings.groups) if key == "groups" else flat.get(key, flat.get(f"{key}.name"))
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+def _rounded(value: float, digits: int = _DIGITS) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,6 @@ class Choices:
     @property
     def size(self) -> float:
         return len(self.values)
-
-    def __contains__(self, value: Any) -> bool:
-        return value in self.values
 
     def __str__(self) -> str:
         return " or ".join(map(as_text, self.values))
@@ -68,7 +68,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Interval:
-    """Whole multiples of ``unit``, or without one, numbers of three significant digits."""
+    """Whole multiples of ``unit``, or without one, numbers of a few digits."""
 
     low: float
     high: float
@@ -92,15 +92,16 @@ class Interval:
     def decode(self, number: float) -> Any:
         if self.unit:
             return int(number) * self.unit
-        return float(min(max(_rounded(number), self.low), self.high))
+        # The digits that the ends share, as 0.99 and 0.999 do, would leave too few numbers.
+        shared = int(math.log10(max(-self.low, self.high) / (self.high - self.low)))
+        return float(min(max(_rounded(number, _DIGITS + shared), self.low), self.high))
 
 
 def _default_space(settings: Settings) -> dict[str, Range]:
-    flat = _flat(settings)
     return {
-        key: Range(low=_rounded(flat[key] / below), high=_rounded(flat[key] * above), log=True)
+        key: Range(low=_rounded(value / below), high=_rounded(value * above), log=True)
         for key, (below, above) in _AROUND.items()
-        if isinstance(flat.get(key), float) and flat[key] > 0
+        if isinstance(value := _setting(settings, key), float) and value > 0
     }
 
 
@@ -129,8 +130,10 @@ def _example(config: Raw, ends: dict[str, list[Any]], key: str, value: Any) -> E
 def _dimension(key: str, given: list[Any] | Range, examples: list[Example]) -> Choices | Interval:
     if not isinstance(given, Range):
         return Choices(given)
-    unit = None
-    if all(type(_flat(each.settings).get(key)) is int for each in examples):
+    unit, kinds = None, {type(_setting(each.settings, key)) for each in examples}
+    if bool in kinds:
+        raise InputError(f"search.space: {key}: should be a list of choices, as in [true, false]")
+    if kinds == {int}:
         unit = math.gcd(int(given.low), int(given.high), _MOST_PARTS) if key == "model.dim" else 1
     return Interval(given.low, given.high, given.log, unit)
 
@@ -160,10 +163,17 @@ class Space:
         return math.prod(each.size for each in self.dimensions.values())
 
     def values_of(self, settings: Settings) -> Values:
-        """Those of the settings' values that are in the space."""
-        flat = _flat(settings)
-        found = {key: flat.get(key, flat.get(f"{key}.name")) for key in self.dimensions}
-        return {key: value for key, value in found.items() if value in self.dimensions[key]}
+        """Those of the settings' values that are in the space, spelled as they are there."""
+        found = {}
+        for key, dimension in self.dimensions.items():
+            own = _setting(settings, key)
+            if isinstance(dimension, Choices):
+                alike = [e.values[key] for e in self.examples if _setting(e.settings, key) == own]
+            else:
+                alike = [own] if own in dimension else []
+            if alike:
+                found[key] = alike[0]
+        return found
 
     def describe(self) -> Iterator[str]:
         return (f"  {key}: {each}" for key, each in self.dimensions.items())

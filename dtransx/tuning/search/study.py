@@ -1,11 +1,12 @@
-"""Optuna's part: which values to try next, and whether to stop a trial early.
+"""Which values to try next, and whether to stop a trial early.
 
-Each answer comes from a new study, made of the recorded trials. So Optuna keeps no state, and a
-search that resumes takes the same course as one that was never stopped.
+Each suggestion comes from a new Optuna study, made of the recorded trials. So Optuna keeps no
+state, and a search that resumes takes the same course as one that was never stopped.
 """
 
 from collections.abc import Sequence
 from itertools import chain, repeat
+from statistics import median
 
 import numpy as np
 import optuna
@@ -48,7 +49,7 @@ def suggest(
 
     The first trial has the ``start`` values. ``None`` means that no others are left.
     """
-    dimensions = space.dimensions
+    dimensions = dict(sorted(space.dimensions.items()))  # their order would change the draws
     distributions = {key: _distribution(each) for key, each in dimensions.items()}
 
     def encoded(values: Values) -> dict[str, float]:
@@ -96,14 +97,7 @@ def is_poor(values: Values, curve: Curve, known: Sequence[Trial]) -> bool:
     ]
     if not (peers and curve):
         return False
-    epoch, length = curve[-1][0], np.median([trial.epochs for trial in peers])
+    epoch, length = curve[-1][0], median(trial.epochs for trial in peers)
     if not _EARLIEST * length <= epoch <= _LATEST * length:
         return False
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=1)
-    study = optuna.create_study(direction="maximize", pruner=pruner)
-    for peer in peers:
-        then = {epoch: _best_by(peer.curve, epoch)}
-        study.add_trial(create_trial(value=peer.mrr, intermediate_values=then))
-    trial = study.ask()
-    trial.report(_best_by(curve, epoch), epoch)
-    return trial.should_prune()
+    return _best_by(curve, epoch) < median(_best_by(peer.curve, epoch) for peer in peers)
