@@ -57,7 +57,8 @@ def blind_mrr(run: Path) -> float:
     by_vectors = rank(embedding, test, known_triples(graph))[..., FILTERED]
     with TemporaryDirectory() as temporary:
         folder = Folder(temporary)
-        write_arrays(folder, CLASSIFIERS, fit_classifiers(executor, graph, sources, folder))
+        fit = fit_classifiers(executor, graph, sources, folder)
+        write_arrays(folder, CLASSIFIERS, fit.classifiers)
         ranks = rank_answers(executor, graph, folder, sources, test, by_vectors)
     both = np.stack([ranks, ranks], axis=-1)
     return summarize(both, graph.unseen("test"), len(graph.entities), True)["filtered"]["mrr"]

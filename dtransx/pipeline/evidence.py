@@ -12,6 +12,7 @@ from dtransx.errors import InputError
 from dtransx.evidence.index import MOST_TRIPLES, index_bytes
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.pipeline.session import Session
+from dtransx.scoring.cross_fit import cross_fit
 from dtransx.scoring.embedding import Embedding
 from dtransx.scoring.evidence import Classifiers
 from dtransx.scoring.evidence_tasks import (
@@ -22,7 +23,7 @@ from dtransx.scoring.evidence_tasks import (
 )
 from dtransx.store.arrays import read_arrays, write_arrays
 from dtransx.store.graph import INHERITED, StoredGraph
-from dtransx.store.manifest import CLASSIFIERS, EVIDENCE_INDEX, RULES, Manifest
+from dtransx.store.manifest import CLASSIFIERS, CROSS_FIT, EVIDENCE_INDEX, RULES, Manifest
 
 _TASK_BYTES, _QUERY_BYTES = 100 << 20, 16 << 10  # beside the index; and while the blend is fitted
 _ENOUGH_FOR_UPDATE = 1000  # validation triples, to replace a blend that was fitted on more
@@ -91,7 +92,7 @@ def _gather(session: Session, recipe: Recipe, manifest: Manifest) -> str | None:
     folder, scratch = run.folder / path, run.folder / run.fresh("scratch")
     before, after = run.graph(replace(manifest, final=None)), run.graph(manifest)
 
-    classifiers, fitted_on = None, before.count("valid")
+    fit, fitted_on = None, before.count("valid")
     if fitted_on and not _keeps_origin_blend(before):
         # Neither these vectors nor these rules have seen a validation triple.
         session.monitor.step("counting rules in the graph")
@@ -99,8 +100,14 @@ def _gather(session: Session, recipe: Recipe, manifest: Manifest) -> str | None:
         session.monitor.step(f"fitting their blend on {fitted_on:,} validation triples")
         kept = Embedding(recipe, run.checkpoint(manifest.kept))
         sources = sources_on_workers(kept, before, scratch)
-        classifiers = fit_classifiers(executor, before, sources, scratch)
-    if classifiers is None:
+        fit = fit_classifiers(executor, before, sources, scratch)
+        if fit and not before.count("test"):
+            session.monitor.step("cross-fitting, to measure the answers without test triples")
+            measured = cross_fit(executor, before, kept, sources, fit, scratch)
+            write_arrays(folder, CROSS_FIT, measured)
+    if fit:
+        classifiers = fit.classifiers
+    else:
         if not (fitted_on := _origin_fitted_on(before)):
             return None
         session.monitor.say("few triples are new to training.start_from, so its blend is kept")

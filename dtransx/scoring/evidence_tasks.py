@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, wraps
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import dask
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from dtransx.cluster.executor import Executor
 from dtransx.cluster.memory import in_turn
 from dtransx.evidence import pairs
-from dtransx.evidence.blend import fit_blend, query_hashes
+from dtransx.evidence.blend import Shortlists, fit_blend, query_hashes
 from dtransx.evidence.classifier import Examples
 from dtransx.evidence.index import GraphIndex, both_ways, distinct_queries
 from dtransx.evidence.rules import Rules, count_rules
@@ -40,24 +40,24 @@ _TASKS_PER_THREAD = 4
 _FEWEST_PER_TASK, _MOST_PER_TASK = 200, 2000  # queries
 
 
-def _task(function: Callable[..., Result]) -> Callable[..., Result]:
+def task(function: Callable[..., Result]) -> Callable[..., Result]:
     """It waits for memory beside the index, which its last argument is or has."""
 
     @wraps(function)
-    def task(*arguments: Any) -> Result:
+    def waiting(*arguments: Any) -> Result:
         shared = arguments[-1].index if isinstance(arguments[-1], Sources) else arguments[-1]
         held = sum(array.nbytes for array in shared) if isinstance(shared, GraphIndex) else 0
         with in_turn(beside=held), one_blas_thread():
             return function(*arguments)
 
-    return task
+    return waiting
 
 
 def _later(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     return dask.delayed(partial(function, *arguments), name=name, pure=False)()
 
 
-@_task
+@task
 def _count(relations: int, roles: range, index: GraphIndex) -> Rules:
     return count_rules(index, relations, roles)
 
@@ -84,21 +84,30 @@ def sources_on_workers(
     return _later("index-graph", _read_sources, embedding, graph, folder, blind)
 
 
-def _shares(executor: Executor, edges: np.ndarray) -> Iterator[np.ndarray]:
+def shares(executor: Executor, edges: np.ndarray) -> Iterator[np.ndarray]:
     """The positions of some edges or queries, for each task. It has whole queries, by role."""
     queries, rows = distinct_queries(edges)
     count = min(_TASKS_PER_THREAD * executor.threads, len(queries) // _FEWEST_PER_TASK)
     for some in even_ranges(len(queries), max(count, -(-len(queries) // _MOST_PER_TASK), 1)):
-        yield np.flatnonzero((rows >= some.start) & (rows < some.stop))
+        if some:
+            yield np.flatnonzero((rows >= some.start) & (rows < some.stop))
 
 
-def _blend_examples(edges: np.ndarray, sources: Sources) -> Iterator[Examples]:
+def marked_shortlists(
+    edges: np.ndarray, sources: Sources
+) -> Iterator[tuple[np.ndarray, Shortlists, np.ndarray]]:
+    """In batches: the edges' queries, their shortlists, and which candidates the edges lead to."""
     queries, rows = distinct_queries(edges)
     held_out = rows << 32 | edges[:, 2]
     for some in sources.batches(len(queries)):
         lists = sources.shortlists(queries[some])
         is_true = np.isin(np.arange(len(queries))[some, None] << 32 | lists.ids, held_out)
-        yield lists.examples(queries[some], is_true)
+        yield queries[some], lists, is_true
+
+
+def _blend_examples(edges: np.ndarray, sources: Sources) -> Iterator[Examples]:
+    for queries, lists, is_true in marked_shortlists(edges, sources):
+        yield lists.examples(queries, is_true)
 
 
 def _pair_examples(
@@ -124,7 +133,7 @@ def _pair_examples(
         yield Examples(features, np.full(len(own), are_true), chances, query_hashes(drawn))
 
 
-@_task
+@task
 def _write_examples(
     folder: Folder,
     name: str,
@@ -137,7 +146,7 @@ def _write_examples(
     return int(examples.is_true.sum())
 
 
-@_task
+@task
 def _sample_queries(answered: np.ndarray, share: float, sources: Sources) -> pairs.QuerySample:
     return pairs.sample_queries(sources.index, sources.rules, answered, share)
 
@@ -154,23 +163,32 @@ def _lowest(parts: Iterable[np.ndarray], most: int) -> tuple[np.ndarray, float]:
     return edges, share
 
 
-@_task
-def _fit(fit: Callable[[Examples], Result], folder: Folder, names: list[str]) -> Result:
+def validation_edges(graph: StoredGraph, most: int) -> tuple[np.ndarray, float]:
+    return _lowest(map(both_ways, known_triples(graph, "valid")), most)
+
+
+@task
+def fit_on(fit: Callable[[Examples], Result], folder: Folder, names: list[str]) -> Result:
     return fit(Examples.join(read_arrays(folder, name, Examples) for name in names))
+
+
+class Fit(NamedTuple):
+    classifiers: Classifiers
+    examples: list[str]  # of the blend, as names of scratch files
 
 
 def fit_classifiers(
     executor: Executor, graph: StoredGraph, sources: Any, scratch: Folder
-) -> Classifiers | None:
+) -> Fit | None:
     """On the validation triples, which ``sources`` have not learned; None if too few are new."""
 
     def write(name: str, *work: tuple[Callable[..., Any], np.ndarray]) -> tuple[list[str], int]:
-        shares = [(make, edges[own]) for make, edges in work for own in _shares(executor, edges)]
-        names = [f"{name}-{number}.npz" for number in range(len(shares))]
-        calls = [(scratch, name, *call, sources) for name, call in zip(names, shares, strict=True)]
+        parts = [(make, edges[own]) for make, edges in work for own in shares(executor, edges)]
+        names = [f"{name}-{number}.npz" for number in range(len(parts))]
+        calls = [(scratch, name, *call, sources) for name, call in zip(names, parts, strict=True)]
         return names, sum(executor.stream(name, _write_examples, calls))
 
-    valid, share = _lowest(map(both_ways, known_triples(graph, "valid")), MOST_QUERIES)
+    valid, share = validation_edges(graph, MOST_QUERIES)
     for_blend, found = write("rate-answers", (_blend_examples, valid))
     if found < FEWEST_ANSWERS:
         return None
@@ -182,16 +200,32 @@ def fit_classifiers(
     for_pairs, _ = write("rate-pairs", (make, tails), (make, sample.queries))
 
     fits = [(fit_blend, scratch, for_blend), (pairs.fit_pairs, scratch, for_pairs)]
-    blend, of_pairs = executor.map("fit-blend", _fit, fits)
-    return Classifiers(blend, sample.classifier, of_pairs)
+    blend, of_pairs = executor.map("fit-blend", fit_on, fits)
+    return Fit(Classifiers(blend, sample.classifier, of_pairs), for_blend)
 
 
-@_task
+@task
 def _rank(
     graph: StoredGraph, folder: Folder, edges: np.ndarray, by_vectors: np.ndarray, sources: Sources
 ) -> np.ndarray:
     evidence = Evidence(sources, read_arrays(folder, CLASSIFIERS, Classifiers))
     return answer_ranks(evidence, edges, by_vectors, known_triples(graph, *graph.unlearned))
+
+
+def rank_shares(
+    executor: Executor,
+    graph: StoredGraph,
+    work: list[tuple[Folder, np.ndarray]],
+    sources: Any,
+    triples: np.ndarray,
+    by_vectors: np.ndarray,
+) -> np.ndarray:
+    """Each task has the folder of its classifiers, and positions in ``both_ways(triples)``."""
+    edges, ranks = both_ways(triples), by_vectors.T.flatten()
+    calls = [(graph, folder, edges[own], ranks[own], sources) for folder, own in work]
+    for (_, own), found in zip(work, executor.stream("rank-answers", _rank, calls), strict=True):
+        ranks[own] = found
+    return ranks.reshape(2, -1).T
 
 
 def rank_answers(
@@ -203,9 +237,5 @@ def rank_answers(
     by_vectors: np.ndarray,
 ) -> np.ndarray:
     """Filtered ranks in ``predict``'s order, by triple and side, as those ``by_vectors`` are."""
-    edges, ranks = both_ways(triples), by_vectors.T.flatten()
-    shares = list(_shares(executor, edges)) if len(edges) else []
-    calls = [(graph, folder, edges[own], ranks[own], sources) for own in shares]
-    for own, found in zip(shares, executor.stream("rank-answers", _rank, calls), strict=True):
-        ranks[own] = found
-    return ranks.reshape(2, -1).T
+    work = [(folder, own) for own in shares(executor, both_ways(triples))]
+    return rank_shares(executor, graph, work, sources, triples, by_vectors)

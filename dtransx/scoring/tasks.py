@@ -21,6 +21,7 @@ from dtransx.scoring.known import ANSWER_BYTES, TripleReader, answers_by_span
 from dtransx.scoring.ranks import EncodedQueries, TripleQueries, count_better
 from dtransx.scoring.scan import AllowedEntities, Span
 
+RANKED_AT_ONCE = 1 << 18  # of a split; fixed, since the order of a sum shows in its last digits
 _MOST_PER_TASK, _FEWEST_PER_TASK = 8192, 512  # triples
 _FEWEST_ENTITIES = 100_000  # in a span, since each also reads all the known triples
 _SCORES_PER_TASK = 1 << 33  # about a minute, which is what a lost worker costs

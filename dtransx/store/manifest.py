@@ -21,6 +21,7 @@ RECORDS = (LOG, HISTORY)
 AREAS = ("graph", "checkpoints", "evidence", "scratch")
 # The files of evidence. An update's graph keeps a copy of the last two from its origin.
 RULES, CLASSIFIERS, EVIDENCE_INDEX = "rules.npz", "classifiers.npz", "evidence.json"
+CROSS_FIT = "cross_fit.npz"  # beside them, in a run without test triples
 _FRESH = re.compile(r"(epoch-\d+-)?[0-9a-f]{12}")
 
 FORMAT = 2

@@ -127,6 +127,8 @@ def test_a_small_update_recounts_the_rules_and_keeps_the_blend(run, train, tmp_p
     model = train(**WITH_EVIDENCE | {"training": training}, data=data, output=tmp_path)
     assert stored(tmp_path)["classifiers.npz"] == stored(run)["classifiers.npz"]
     assert stored(tmp_path)["rules.npz"] != stored(run)["rules.npz"]
+    assert "answers" not in model.metrics
+    assert "This run cannot tell" in (tmp_path / "report.html").read_text()
     assert model.predict("Newtown", TRAIN[0][1])["probability"].between(0, 1).all()
     assert model.predict(*TRAIN[5][:2], include_known=True)["probability"][0] == 1
 

@@ -46,6 +46,10 @@ def samples_in(page):
     return [(plain(head), plain(relation), rows(card)) for head, relation, card in cards]
 
 
+def bands_in(page):
+    return re.findall(r"<title>([\d,]+) answers: probability (.*?), true (.*?)<", page)
+
+
 def offered(model, head, relation, left_out):
     found = model.predict(head=head, relation=relation, k=288, include_known=True)
     return found[[(head, relation, tail) not in left_out for tail in found["tail"]]]
@@ -138,7 +142,7 @@ def test_the_plot_counts_the_test_triples_among_predicts_answers(explained):
         )
     found = pd.concat(found)
     is_true = np.array([each in TEST for each in rows_of(found)])
-    drawn = re.findall(r"<title>([\d,]+) answers: probability (.*?), true (.*?)<", page)
+    drawn = bands_in(page)
     order, done = found["probability"].to_numpy().argsort(), 0
     for count, probability, share in drawn:
         own = order[done : (done := done + int(count.replace(",", "")))]
@@ -208,10 +212,15 @@ def test_a_part_stops_when_its_time_is_up(monkeypatch):
         assert done == list(range(len(done))) and wanted - 2 <= len(done) <= wanted
 
 
-def test_evidence_without_test_triples_claims_no_figure_for_it(train, output):
-    train(**WITH_EVIDENCE, data={"train": ARCHIPELAGO["train"]}, output=output)
-    page = report(output)
-    assert "This run cannot tell" in page and "with evidence" not in page
+def test_without_test_triples_the_figures_and_the_plot_are_cross_fitted(train, output):
+    metrics = train(**WITH_EVIDENCE, data={"train": ARCHIPELAGO["train"]}, output=output).metrics
+    page, mrr = report(output), metrics["answers"]["valid"]["filtered"]["mrr"]
+    assert ["with evidence", "", f"{mrr:.3f}"] in rows(page)
+    total = sum(int(row[2]) * float(row[3]) for row in rows(page, "by-relation"))
+    assert total / metrics["valid"]["evaluated"] == pytest.approx(mrr, abs=1e-3)
+    queries = int(re.search(r"answers to\s(\d+) validation queries", page)[1])
+    assert sum(int(n.replace(",", "")) for n, *_ in bands_in(page)) == 10 * queries
+    assert "fitted on the other half" in page and "They are by the vectors alone" in page
     assert "Best new links" in page and "lacks" not in page
     assert all(any(row[2] == "true" for row in answers) for *_, answers in samples_in(page))
 
@@ -231,7 +240,7 @@ def test_with_nothing_held_out_the_samples_show_the_known_answers(train, output)
 def test_large_splits_are_ranked_whole_and_sampled_for_the_report(train, output, monkeypatch):
     wanted = train().metrics["test"]
     monkeypatch.setattr("dtransx.store.graph.PART_ROWS", 70)
-    monkeypatch.setattr("dtransx.pipeline.results._RANKED_AT_ONCE", 31)
+    monkeypatch.setattr("dtransx.pipeline.results.RANKED_AT_ONCE", 31)
     monkeypatch.setattr("dtransx.monitor.report.quality.MOST_RANKED", 25)
     monkeypatch.setattr(baseline, "COUNTED_TRIPLES", 500)
     found = train(output=output).metrics["test"]

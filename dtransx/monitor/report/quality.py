@@ -7,6 +7,7 @@ import numpy as np
 
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.monitor.labels import display_names
+from dtransx.scoring.cross_fit import FirstAnswers
 from dtransx.scoring.metrics import RANK_METRICS, summarize
 from dtransx.store.graph import StoredGraph
 
@@ -22,6 +23,7 @@ class Ranked:
     triples: np.ndarray
     ranks: np.ndarray  # by the vectors alone
     answers: np.ndarray | None = None  # with evidence
+    first: FirstAnswers | None = None  # where those are cross-fitted
 
 
 def relation_kinds(graph: StoredGraph) -> np.ndarray:

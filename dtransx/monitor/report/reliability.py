@@ -1,4 +1,4 @@
-"""How often answers of each probability turn out to be test triples."""
+"""How often answers of each probability turn out to be held-out triples."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ import numpy as np
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.monitor.report.pace import in_time
 from dtransx.monitor.report.samples import blind_to
+from dtransx.scoring.cross_fit import FIRST_ANSWERS, FirstAnswers
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import OPEN
 from dtransx.scoring.predict import are_known
 from dtransx.store.manifest import EVIDENCE_INDEX
 
-ANSWERS = 10  # of each query
 _FEWEST_QUERIES = 400
 _EDGES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _FEWEST_IN_BAND = 20
@@ -47,9 +47,19 @@ def bands(probabilities: np.ndarray, is_true: np.ndarray) -> list[dict[str, Any]
     return rows
 
 
+def cross_fitted(first: FirstAnswers) -> dict[str, Any]:
+    is_answer = first.probabilities > 0
+    return {
+        "bands": bands(first.probabilities[is_answer], first.is_true[is_answer]),
+        "answers": FIRST_ANSWERS,
+        "queries": len(is_answer),
+        "size": 1,
+    }
+
+
 def reliability(test: np.ndarray, seconds: float, loaded: LoadedRun) -> dict[str, Any]:
     """Of the best answers to the test triples' queries, which are asked in a random order."""
-    predictor, graph = blind_to(loaded, "test", ANSWERS), loaded.graph
+    predictor, graph = blind_to(loaded, "test", FIRST_ANSWERS), loaded.graph
     test = test[~are_known(loaded, test, *predictor.left_out)].astype(np.int64)
     asked = np.stack([test, test])
     asked[TAIL, :, 2] = asked[HEAD, :, 0] = OPEN
@@ -64,8 +74,7 @@ def reliability(test: np.ndarray, seconds: float, loaded: LoadedRun) -> dict[str
     folder = loaded.run.folder / str(loaded.manifest.evidence)
     return {
         "bands": bands(np.concatenate(probabilities), is_true),
-        "answers": ANSWERS,
+        "answers": FIRST_ANSWERS,
         "queries": done,
-        "of": len(queries),
         "size": graph.count("test") / folder.read_json(EVIDENCE_INDEX)["fitted_on"],
     }

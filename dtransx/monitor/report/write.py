@@ -162,6 +162,8 @@ class _Report:
         for name in [name for name, part in parts.items() if isinstance(part, _Failure)]:
             parts.pop(name).tell(monitor, f"the report lacks its {name}")
         ranked, tie = self._ranked.get(split), settings["evaluation"]["unseen"] == "tie"
+        if ranked and ranked.first:
+            parts["plot"] = reliability.cross_fitted(ranked.first)
         ranks = parts.get("baseline", {})
         is_sampled = any(graph.count(name) > quality.MOST_RANKED for name in self._ranked)
         is_partly_counted = graph.count("train") > baseline.COUNTED_TRIPLES

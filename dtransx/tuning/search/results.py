@@ -43,7 +43,7 @@ def tested(winner: Trial, seeds: int) -> dict[str, Any]:
     runs, found = winner.metrics[:seeds], {}
     if all("test" in each for each in runs):
         found["test"] = _over_seeds([each["test"] for each in runs])
-    if all("answers" in each for each in runs):
+    if all("test" in each.get("answers", {}) for each in runs):
         found["answers"] = {"test": _over_seeds([each["answers"]["test"] for each in runs])}
     return found
 
