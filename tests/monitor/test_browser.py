@@ -121,7 +121,8 @@ def test_the_live_page_does_without_a_socket(client, browser, tmp_path, monkeypa
 
 
 def test_labels_are_text_on_both_pages(train, client, browser, tmp_path):
-    browser.get(page_of(client))
+    with Monitor() as monitor, monitor.dashboard(client, RunFolder.at(tmp_path)):
+        browser.get(page_of(client))  # which is there only once a run has added it
     output = tmp_path / "<img src=x onerror=alert(1)>"
     texts = {"train": f"{SCRIPT} =1+1 [red]x, [red]x =1+1 b", "test": f"{SCRIPT} =1+1 b"}
     data = {split: write_triples(tmp_path / f"{split}.tsv", text) for split, text in texts.items()}
