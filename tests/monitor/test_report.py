@@ -1,5 +1,6 @@
 import html
 import re
+import time
 from collections import Counter
 
 import numpy as np
@@ -10,13 +11,13 @@ import dtransx
 from dtransx.evidence.reasons import strongest_rules
 from dtransx.monitor.pages import chart
 from dtransx.monitor.report import baseline, projection
-from dtransx.monitor.report.pace import in_time
+from dtransx.monitor.report.extent import Extent
 from dtransx.scoring.explain import evidence_columns, rule_texts
 from dtransx.scoring.known import split_triples
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import ids_of_triples
 from dtransx.store.run import RunFolder
-from tests.evidence.conftest import TEST, TRAIN, VALID, WITH_EVIDENCE, rows_of
+from tests.evidence.conftest import TEST, TRAIN, VALID, WITH_EVIDENCE, frame, rows_of
 from tests.support import ARCHIPELAGO, read_triples, write_triples
 
 
@@ -201,15 +202,33 @@ def test_types_colour_the_map_and_undirected_facts_make_no_rule(train, output, t
     assert "if Y road_to X, then X road_to Y" not in rules
 
 
-def test_a_part_stops_when_its_time_is_up(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr("dtransx.monitor.report.pace.perf_counter", lambda: now[0])
-    for seconds, wanted in ((0, 8), (100, 108), (5000, 1000)):
-        done = []
-        for some in in_time(np.arange(1000), 8, seconds):
-            now[0] += len(some)
-            done += some.tolist()
-        assert done == list(range(len(done))) and wanted - 2 <= len(done) <= wanted
+def test_the_extent_grows_with_the_work_and_shrinks_with_the_entities_to_scan():
+    def extent(entities, triples, epochs):
+        sizes = {"entities": entities, "train": triples}
+        return Extent.of({"data": sizes, "training": {"epochs": epochs}})
+
+    assert extent(100, 1000, 0) == (16, 400) < extent(10**7, 10**7, 1) < extent(10**4, 10**7, 1)
+    assert extent(10**4, 10**7, 100) == (1000, 5000)
+
+
+def test_what_a_report_covers_does_not_depend_on_a_clock(train, output, monkeypatch):
+    data = {
+        split: frame((h, f"{r} {len(h) % 4}", t) for h, r, t in triples)
+        for split, triples in (("train", TRAIN), ("valid", VALID), ("test", TEST))
+    }
+
+    def findings():
+        train(**WITH_EVIDENCE, data=data, output=output)
+        page = report(output)
+        (output / "report.html").unlink()
+        return re.search('id="quality".*id="training"', page, re.DOTALL)[0]
+
+    quick = findings()
+    assert re.search(r"Of \d+ relations, these are the 17 largest", quick)
+    assert quick.count('<details id="relation-') == 17
+    clock = time.perf_counter
+    monkeypatch.setattr("time.perf_counter", lambda: 100 * clock())
+    assert findings() == quick
 
 
 def test_without_test_triples_the_figures_and_the_plot_are_cross_fitted(train, output):

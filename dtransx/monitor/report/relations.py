@@ -11,14 +11,12 @@ import numpy as np
 from dtransx.evidence.reasons import Reason, Triple, strongest_rules
 from dtransx.kernels.model import HEAD, TAIL
 from dtransx.monitor.labels import display_names
-from dtransx.monitor.report.pace import in_time
 from dtransx.scoring.explain import evidence_columns, rule_texts
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import OPEN
 from dtransx.scoring.predict import Predictor
 
 SHOWN = 3  # rules, and links
-_FEWEST_RELATIONS, _MOST_RELATIONS = 8, 1000
 _WAYS_ROUND = 8  # of one rule with three undirected steps
 _LOOKED_AT = 128  # entities with most answers, and as many others
 _QUERIES, _ANSWERS, _RATED = 5, 3, 12  # for each side; of each query; of each relation
@@ -26,9 +24,9 @@ _QUERIES, _ANSWERS, _RATED = 5, 3, 12  # for each side; of each query; of each r
 Rows = dict[int, list[dict[str, Any]]]  # by relation
 
 
-def largest(loaded: LoadedRun) -> np.ndarray:
+def _largest(loaded: LoadedRun, most: int) -> list[int]:
     _, rules = loaded.index_and_rules
-    return np.argsort(-rules.sizes[::2, 0], kind="stable")[:_MOST_RELATIONS]
+    return np.argsort(-rules.sizes[::2, 0], kind="stable")[:most].tolist()
 
 
 def _distinct(
@@ -48,19 +46,19 @@ def _distinct(
     return list(kept.values())[:SHOWN]
 
 
-def rules_of(seconds: float, loaded: LoadedRun) -> Rows:
-    found, undirected = Rows(), set(loaded.graph.undirected.tolist())
+def rules_of(most: int, loaded: LoadedRun) -> Rows:
+    relations, undirected = _largest(loaded, most), set(loaded.graph.undirected.tolist())
     count = SHOWN * (_WAYS_ROUND if undirected else 1)
-    for some in in_time(largest(loaded), _FEWEST_RELATIONS, seconds):
-        candidates = strongest_rules(*loaded.index_and_rules, some.tolist(), count)
-        strongest = [_distinct(cases, undirected) for cases in candidates]
-        texts = iter(rule_texts(loaded.graph, [case for cases in strongest for case in cases]))
-        for relation, cases in zip(some.tolist(), strongest, strict=True):
-            found[relation] = [
-                {"text": next(texts), "confidence": reason.confidence, **reason._asdict()}
-                for _, reason in cases
-            ]
-    return found
+    candidates = strongest_rules(*loaded.index_and_rules, relations, count)
+    strongest = [_distinct(cases, undirected) for cases in candidates]
+    texts = iter(rule_texts(loaded.graph, [case for cases in strongest for case in cases]))
+    return {
+        relation: [
+            {"text": next(texts), "confidence": reason.confidence, **reason._asdict()}
+            for _, reason in cases
+        ]
+        for relation, cases in zip(relations, strongest, strict=True)
+    }
 
 
 def _queries(loaded: LoadedRun, relation: int, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -99,14 +97,12 @@ def _links(predictor: Predictor, relations: list[int]) -> np.ndarray:
     return _best(pool[chances > 0], chances[chances > 0], SHOWN)  # 0 for a wrong type
 
 
-def links_of(seconds: float, loaded: LoadedRun) -> Rows:
-    predictor, found = Predictor(loaded, _ANSWERS, False, None), Rows()
-    for some in in_time(largest(loaded), _FEWEST_RELATIONS, seconds):
-        found |= {relation: [] for relation in some.tolist()}
-        triples = _links(predictor, some.tolist())
-        columns = {key: each.to_pylist() for key, each in evidence_columns(loaded, triples).items()}
-        names = display_names(loaded.graph.entities, triples[:, ::2].ravel())
-        columns |= {"head": names[::2], "tail": names[1::2]}
-        for at, relation in enumerate(triples[:, 1].tolist()):
-            found[relation].append({key: column[at] for key, column in columns.items()})
+def links_of(most: int, loaded: LoadedRun) -> Rows:
+    found: Rows = {relation: [] for relation in _largest(loaded, most)}
+    triples = _links(Predictor(loaded, _ANSWERS, False, None), list(found))
+    columns = {key: each.to_pylist() for key, each in evidence_columns(loaded, triples).items()}
+    names = display_names(loaded.graph.entities, triples[:, ::2].ravel())
+    columns |= {"head": names[::2], "tail": names[1::2]}
+    for at, relation in enumerate(triples[:, 1].tolist()):
+        found[relation].append({key: column[at] for key, column in columns.items()})
     return found

@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 
 from dtransx.kernels.model import HEAD, TAIL
-from dtransx.monitor.report.pace import in_time
 from dtransx.monitor.report.samples import blind_to
 from dtransx.scoring.cross_fit import FIRST_ANSWERS, FirstAnswers
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import OPEN
-from dtransx.scoring.predict import are_known
+from dtransx.scoring.predict import Predictions, are_known
 from dtransx.store.manifest import EVIDENCE_INDEX
 
-_FEWEST_QUERIES = 400
 _EDGES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _FEWEST_IN_BAND = 20
 _Z = 1.96
@@ -57,24 +55,18 @@ def cross_fitted(first: FirstAnswers) -> dict[str, Any]:
     }
 
 
-def reliability(test: np.ndarray, seconds: float, loaded: LoadedRun) -> dict[str, Any]:
-    """Of the best answers to the test triples' queries, which are asked in a random order."""
+def reliability(test: np.ndarray, most: int, loaded: LoadedRun) -> dict[str, Any]:
+    """Of the best answers to at most so many of the test triples' queries."""
     predictor, graph = blind_to(loaded, "test", FIRST_ANSWERS), loaded.graph
     test = test[~are_known(loaded, test, *predictor.left_out)].astype(np.int64)
     asked = np.stack([test, test])
     asked[TAIL, :, 2] = asked[HEAD, :, 0] = OPEN
-    queries = np.random.default_rng(0).permutation(np.unique(asked.reshape(-1, 3), axis=0))
-    done, probabilities, triples = 0, [], []
-    for some in in_time(queries, _FEWEST_QUERIES, seconds):
-        done += len(some)
-        for found in predictor.answer(some):
-            probabilities.append(found.probabilities)
-            triples.append(found.triples)
-    is_true = are_known(loaded, np.concatenate(triples), "test")
+    queries = np.random.default_rng(0).permutation(np.unique(asked.reshape(-1, 3), axis=0))[:most]
+    found = Predictions(*map(np.concatenate, zip(*predictor.answer(queries), strict=True)))
     folder = loaded.run.folder / str(loaded.manifest.evidence)
     return {
-        "bands": bands(np.concatenate(probabilities), is_true),
+        "bands": bands(found.probabilities, are_known(loaded, found.triples, "test")),
         "answers": FIRST_ANSWERS,
-        "queries": done,
+        "queries": len(queries),
         "size": graph.count("test") / folder.read_json(EVIDENCE_INDEX)["fitted_on"],
     }

@@ -1,8 +1,4 @@
-"""Putting the report together. Whatever reads the graph or the model runs on the workers.
-
-The parts that could go on for long, on the relations and the probabilities, each get a share of
-the time that the run has taken. They cover what they can in it, and the report says how much.
-"""
+"""Putting the report together. Whatever reads the graph or the model runs on the workers."""
 
 import traceback
 from collections.abc import Callable
@@ -24,6 +20,7 @@ from dtransx.kernels.threads import one_blas_thread
 from dtransx.monitor.labels import display_names
 from dtransx.monitor.pages import render
 from dtransx.monitor.report import baseline, projection, quality, relations, reliability, samples
+from dtransx.monitor.report.extent import Extent
 from dtransx.monitor.report.quality import Ranked
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.store.manifest import METRICS, REPORT
@@ -34,10 +31,6 @@ if TYPE_CHECKING:  # workers import this module, and have no terminal to draw on
     from dtransx.monitor.progress import Monitor
 
 _SETTINGS = ("model", "loss", "regularizer", "negatives", "optimizer", "training", "merge")
-_LINKS_SHARE, _RULES_SHARE, _RELIABILITY_SHARE = 0.05, 0.012, 0.008  # of the run's time
-_SIDE_BY_SIDE = 1.6  # times as much, where the links are found beside all the rest
-_SHORTEST_RUN = 6  # seconds, whose tenth the other parts take
-_LONGEST_RUN = 1200  # seconds; a longer one has time enough
 _KEPT_BYTES = 128  # for each triple and entity, in indexes and labels
 
 Recover = Callable[[Callable[[], Any]], Any]  # calls it, and again if its work is lost
@@ -104,24 +97,16 @@ class _Report:
         self._ranked = {name: each for name, each in ranked.items() if len(each.triples)}
         self._split = next((name for name in ("test", "valid") if name in self._ranked), "")
 
-    def _seconds_to_share(self) -> float:
-        """The run's time includes the training of earlier commands."""
-        timings = self._monitor.timings
-        earlier = max(self._metrics["training"]["seconds"] - timings.get("training", 0), 0)
-        seconds = max(min(sum(timings.values()) + earlier, _LONGEST_RUN) - _SHORTEST_RUN, 0)
-        return seconds * (_SIDE_BY_SIDE if self._executor.threads > 1 else 1)
-
     def _parts(self) -> dict[str, Part]:
         triples = {name: each.triples for name, each in self._ranked.items()}
         chosen = samples.choose(triples[self._split]) if triples else None
         parts: dict[str, Part] = {}
         if self._manifest.evidence:
-            seconds = self._seconds_to_share()
-            parts["links"] = partial(relations.links_of, _LINKS_SHARE * seconds)
-            parts["rules"] = partial(relations.rules_of, _RULES_SHARE * seconds)
+            extent = Extent.of(self._metrics)
+            parts["links"] = partial(relations.links_of, extent.relations)
+            parts["rules"] = partial(relations.rules_of, extent.relations)
             if "test" in triples:
-                seconds *= _RELIABILITY_SHARE
-                parts["plot"] = partial(reliability.reliability, triples["test"], seconds)
+                parts["plot"] = partial(reliability.reliability, triples["test"], extent.queries)
         if triples:
             parts["baseline"] = partial(_baselines, triples, self._executor.task_budget)
         parts["samples"] = partial(samples.predictions, self._split or "train", chosen)
@@ -149,7 +134,7 @@ class _Report:
         return dict(zip(parts, self._executor.run(handles), strict=True))
 
     def _relations(self, rules: relations.Rows, links: relations.Rows) -> list[dict[str, Any]]:
-        """Both have the largest relations, in order, and one may have more of them."""
+        """Both have the largest relations, in order, unless it has failed."""
         ids = list(rules | links)
         return [
             {"id": each, "name": name, "rules": rules.get(each), "links": links.get(each)}
