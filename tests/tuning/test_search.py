@@ -18,6 +18,7 @@ from dtransx.pipeline import request, results
 from dtransx.pipeline.search import search
 from dtransx.pipeline.search_request import SearchRequest
 from dtransx.store.run import RunFolder
+from dtransx.tuning.search import results as search_results
 from dtransx.tuning.search.record import COMPLETE, Record, Trial
 from dtransx.tuning.search.study import is_poor, suggest
 from tests.cluster.harness import Job
@@ -238,3 +239,9 @@ def test_later_suggestions_gather_around_the_best():
     first, *others = Record(1, {}, None, trials=trials).finalists()
     assert first.values == {"optimizer.lr": 0.5}
     assert [each.mrr for each in others] == sorted(trial.mrr for trial in trials)[:-3:-1]
+
+
+def test_a_winner_without_test_triples_has_no_test_figures():
+    figures = {"filtered": {"mrr": 0.5}}
+    winner = Trial(1, {}, metrics=[{"valid": figures, "answers": {"valid": figures}}])
+    assert search_results.tested(winner, 1) == {}
