@@ -10,6 +10,7 @@ from dtransx.kernels.numbering import number
 from dtransx.sampling.checks import as_array, as_count, next_stream, one_of
 from dtransx.sampling.formats import LinkBatch
 from dtransx.sampling.graph import Graph
+from dtransx.sampling.knowledge import KnowledgeGraph
 from dtransx.sampling.loader import Loader
 from dtransx.sampling.negatives import LinkNegatives
 from dtransx.sampling.samplers import AnyGraph, Fanouts, NeighborSampler
@@ -58,6 +59,7 @@ class LinkLoader(Loader):
     ) -> None:
         self._count = as_count(negatives, "negatives", most=2**20)
         seen = one_of(candidates, ("all", "seen"), "candidates") == "seen"
+        _check_entities(graph, edge_label_index)
         with_edge = with_edge or edge_features is not None
         sampler = NeighborSampler(graph, num_neighbors, device, with_edge, strategy, edge_dir, seed)
         super().__init__(sampler, batch_size, shuffle, drop_last, node_features, edge_features)
@@ -97,6 +99,20 @@ class LinkLoader(Loader):
             parts = [by_type.split(values.T) for values in fields]
             fields = [{key: part[key].T.copy() for key in self._types} for part in parts]
         return LinkBatch(*vars(self._batch(out, size)).values(), *fields)
+
+
+def _check_entities(graph: AnyGraph, targets: Any) -> None:
+    """Each knowledge graph numbers its own labels, unless it is given ``entities``."""
+    if not (isinstance(graph, KnowledgeGraph) and isinstance(targets, KnowledgeGraph)):
+        return
+    ours, theirs = graph.entities, targets.entities
+    if ours is theirs or isinstance(ours, range) or isinstance(theirs, range):
+        return
+    if any(one != other for one, other in zip(ours, theirs, strict=False)):
+        raise InputError(
+            "edge_label_index numbers its entities differently from the graph: make it with "
+            "KnowledgeGraph(triples, graph.entities)"
+        )
 
 
 def _by_type(targets: Any, schema: Homogeneous | Heterogeneous) -> dict[Any, Any]:

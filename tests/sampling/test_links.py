@@ -137,6 +137,15 @@ def test_negatives_avoid_held_out_targets_and_may_keep_to_a_relations_own_entiti
     assert negatives(held_out, "seen") == set()  # a treats both, and both treat y
 
 
+def test_held_out_triples_must_number_their_entities_as_the_graph_does():
+    graph, triples = KnowledgeGraph([("a", "r", "b"), ("b", "r", "c")]), [("c", "r", "b")]
+    with pytest.raises(InputError, match="numbers its entities differently"):
+        LinkLoader(graph, [1], KnowledgeGraph(triples))
+    for held_out in (KnowledgeGraph(triples, [*"abc"]), KnowledgeGraph([(2, "r", 1)])):
+        (batch,) = LinkLoader(graph, [1], held_out, negatives=0)
+        assert pairs_of(batch, ("entity", "r", "entity")) == [(2, 1, 1, 0)]
+
+
 def test_the_other_end_is_replaced_where_one_has_no_negative():
     (batch,) = LinkLoader(Graph([[0, 0], [0, 1]]), [1], [[0], [1]], negatives=20)
     assert pairs_of(batch) == [(0, 1, 1, 0)] + 20 * [(1, 1, 0, 0)]
