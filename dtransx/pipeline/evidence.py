@@ -102,7 +102,7 @@ def _gather(session: Session, recipe: Recipe, manifest: Manifest) -> str | None:
         sources = sources_on_workers(kept, before, scratch)
         fit = fit_classifiers(executor, before, sources, scratch)
         if fit and not before.count("test"):
-            session.monitor.step("cross-fitting, to measure the answers without test triples")
+            session.monitor.step("measuring the answers by cross-fitting")
             measured = cross_fit(executor, before, kept, sources, fit, scratch)
             write_arrays(folder, CROSS_FIT, measured)
     if fit:

@@ -45,9 +45,16 @@ class CrossFit(NamedTuple):
     first: FirstAnswers  # to a sample of the queries
 
 
-def _fit_without(unseen: np.ndarray, examples: Examples) -> Blend:
-    is_used = ~np.isin(examples.queries, query_hashes(unseen))
-    blend = fit_blend(Examples(*(each[is_used] for each in examples)))
+@tasks.task
+def _fit_without(unseen: np.ndarray, folder: Folder, names: list[str]) -> Blend:
+    """The files of examples are thinned one by one, so two halves need the memory of one whole."""
+
+    def read(name: str) -> Examples:
+        examples = read_arrays(folder, name, Examples)
+        is_used = ~np.isin(examples.queries, query_hashes(unseen))
+        return Examples(*(each[is_used] for each in examples))
+
+    blend = fit_blend(Examples.join(map(read, names)))
     # It is asked for the validation triples themselves, so no earlier sample has taken any.
     return blend._replace(taken=np.r_[np.zeros(len(blend.taken) - 1), -np.inf])
 
@@ -90,9 +97,9 @@ def cross_fit(
 ) -> CrossFit:
     """Neither ``embedding`` nor ``sources`` may have learned the validation triples."""
     fitted, _ = tasks.validation_edges(graph, tasks.MOST_QUERIES)
-    fits = [(partial(_fit_without, fitted[own]), scratch, fit.examples) for own in _halves(fitted)]
+    fits = [(fitted[own], scratch, fit.examples) for own in _halves(fitted)]
     folders = [scratch / "even", scratch / "odd"]
-    for folder, blend in zip(folders, executor.map("cross-fit", tasks.fit_on, fits), strict=True):
+    for folder, blend in zip(folders, executor.map("cross-fit", _fit_without, fits), strict=True):
         write_arrays(folder, CLASSIFIERS, fit.classifiers._replace(blend=blend))
 
     ranks, known, typed = [], partial(known_triples, graph), TypedEntities.of(graph)

@@ -168,7 +168,7 @@ def validation_edges(graph: StoredGraph, most: int) -> tuple[np.ndarray, float]:
 
 
 @task
-def fit_on(fit: Callable[[Examples], Result], folder: Folder, names: list[str]) -> Result:
+def _fit(fit: Callable[[Examples], Result], folder: Folder, names: list[str]) -> Result:
     return fit(Examples.join(read_arrays(folder, name, Examples) for name in names))
 
 
@@ -200,7 +200,7 @@ def fit_classifiers(
     for_pairs, _ = write("rate-pairs", (make, tails), (make, sample.queries))
 
     fits = [(fit_blend, scratch, for_blend), (pairs.fit_pairs, scratch, for_pairs)]
-    blend, of_pairs = executor.map("fit-blend", fit_on, fits)
+    blend, of_pairs = executor.map("fit-blend", _fit, fits)
     return Fit(Classifiers(blend, sample.classifier, of_pairs), for_blend)
 
 

@@ -7,7 +7,8 @@ from dtransx.evidence.index import both_ways, distinct_queries
 from dtransx.scoring.cross_fit import CrossFit, _fit_without
 from dtransx.scoring.known import split_triples
 from dtransx.scoring.loaded import LoadedRun
-from dtransx.store.arrays import read_arrays
+from dtransx.store.arrays import read_arrays, write_arrays
+from dtransx.store.folder import Folder
 from dtransx.store.manifest import CROSS_FIT
 from tests.evidence.conftest import WITH_EVIDENCE
 from tests.evidence.test_stage import stored
@@ -67,9 +68,11 @@ def test_the_workers_and_the_batches_do_not_matter(trained, tmp_path, monkeypatc
     assert stored(tmp_path) == wanted
 
 
-def test_a_half_without_examples_gives_no_probability(run):
+def test_a_half_without_examples_gives_no_probability(run, tmp_path):
     sources = LoadedRun(run).evidence.sources
     shortlists = sources.shortlists(queries := np.array([[0, 0]]))
-    examples = shortlists.examples(queries, shortlists.ids < -1)
-    blend = _fit_without(queries, examples)
+    write_arrays(
+        folder := Folder(str(tmp_path)), "a", shortlists.examples(queries, shortlists.ids > 9)
+    )
+    blend = _fit_without(queries, folder, ["a"])
     assert not blend.probabilities(shortlists).any()
