@@ -14,7 +14,8 @@ from dtransx.triples.reading.counts import as_typed
 
 LONGEST_TEXT = 4000  # characters of a label or a reason that are looked at
 _LONG_WORD = re.compile(r"(\S{20,})")
-_VARIABLE = re.compile(r"(?<= )([A-Z])(?=[ ,]|$)")
+_CLAUSE_START, _CLAUSE_END = "(?:(?<=^if )|(?<= and )|(?<=, then ))", "(?= and |, then |$)"
+_VARIABLE = re.compile(f"({_CLAUSE_START}[A-Z](?= )|(?<= )[A-Z]{_CLAUSE_END})")
 _NAMESPACE = re.compile(r"(?:\S*?://\S*[/#](?=\S))?")
 _PARTS, _SMALLER_PARTS = re.compile(r"(?<=[^/:])(?=[/#])"), re.compile(r"(?<=[_.])(?=[^\W_])")
 

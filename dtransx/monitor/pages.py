@@ -15,6 +15,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dtransx.monitor import labels
+from dtransx.triples.describe import counted
 
 WIDTH, HEIGHT = 360, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, WIDTH - 16, 8, HEIGHT - 36
@@ -33,10 +34,6 @@ def _duration(seconds: float) -> str:
 def _percent(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
     return "< 1%" if 0 < share <= 0.005 else "> 99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def _counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 @cache
@@ -58,7 +55,7 @@ def _environment() -> Environment:
         printable=labels.text,
         words=labels.words,
         rule=labels.rule,
-        counted=_counted,
+        counted=counted,
         commas="{:,.0f}".format,
         percent=_percent,
         chance=lambda value: "< 0.01" if value < 0.005 else f"{min(value, 0.99):.2f}",

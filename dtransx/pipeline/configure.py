@@ -12,7 +12,7 @@ from dtransx.pipeline.request import Request
 from dtransx.pipeline.session import Session
 from dtransx.store.graph import StoredGraph
 from dtransx.store.manifest import Manifest
-from dtransx.triples.describe import warnings
+from dtransx.triples.describe import counted, warnings
 from dtransx.update.given import GivenVectors
 from dtransx.update.origin import Origin
 from dtransx.update.origin_rows import OriginRows
@@ -31,8 +31,11 @@ class RunPlan:
 
 def _describe(session: Session, plan: RunPlan) -> None:
     graph, monitor = plan.graph, session.monitor
-    sizes = len(graph.entities), len(graph.relations), graph.count("train")
-    monitor.say("{:,} entities, {:,} relations, {:,} training triples".format(*sizes))
+    monitor.say(
+        f"{counted(len(graph.entities), 'entity', 'entities')}, "
+        f"{counted(len(graph.relations), 'relation')}, "
+        f"{counted(graph.count('train'), 'training triple')}"
+    )
     for warning in warnings(graph):
         monitor.warn(warning)
     if plan.origin:

@@ -49,3 +49,8 @@ def test_a_label_reads_as_it_was_typed(label):
 def test_a_rule_has_bold_variables_and_no_other_markup():
     wanted = "if <b>Y</b> &lt;i&gt; <b>X</b>, then <b>X</b> CtD <b>Y</b>"
     assert rule("if Y <i> X, then X CtD Y") == wanted
+
+
+def test_a_capital_in_a_relation_is_no_variable():
+    text = "if <b>X</b> vitamin D <b>A</b> and <b>A</b> P <b>Y</b>, then <b>X</b> is A <b>Y</b>"
+    assert rule(re.sub("</?b>", "", text)) == text

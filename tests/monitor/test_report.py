@@ -308,6 +308,7 @@ def test_a_graph_of_one_entity_and_no_test_triples(train, output, tmp_path, caps
     assert "No held-out triple could be ranked" in report(output)
     assert samples_in(report(output)) == [("a", "r", [["1", "a", "known"]])]
     said = capsys.readouterr().err
+    assert "1 entity, 1 relation, 1 training triple\n" in said
     assert said.count("warning") == said.count("nothing to predict") == 1
 
 
