@@ -25,7 +25,8 @@ from dtransx.triples.shuffle.scratch import KeyRange, SortedRun, read_hashed, wr
 from dtransx.update.origin_rows import OriginRows
 
 _VECTORS = "given.vectors"  # float32, a row for each entity that the table has
-_RUN_BYTES = 2 * BATCH_BYTES
+# Each part of the table reads at least a page of every run, so runs are long and pages short.
+_RUN_BYTES, _PART_BYTES, _PAGE_NUMBERS = 48 << 20, 12 << 20, 1 << 13
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _gathered(table: VectorTable, entities: Labels) -> Iterator[pa.Table]:
         if table.format == "tsv":
             batch = batch._replace(labels=_as_exported(entities, batch.labels))
         held.append(_keyed(batch))
-        if sum(each.nbytes for each in held) >= _RUN_BYTES // 2:
+        if sum(each.nbytes for each in held) >= _RUN_BYTES:
             yield pa.concat_tables(held)
             held.clear()
     if held:
@@ -111,7 +112,7 @@ class _Sorted:
         """All rows in the order of ids, a range of hashes at a time."""
         size = sum(int(run.pages.offsets[-1]) for run in self.runs)
         schema = _schema(self.width)
-        for keys in KeyRange.of_hashes(-(-size // _RUN_BYTES)):
+        for keys in KeyRange.of_hashes(-(-size // _PART_BYTES)):
             tables = read_hashed(self.scratch, keys.spans(self.runs), keys, schema)
             part = pa.concat_tables([schema.empty_table(), *tables])
             part = part.sort_by([(key, "ascending") for key in ("hash", "label", "row")])
@@ -150,9 +151,10 @@ def _match(graph: StoredGraph, table: _Sorted) -> None:
 def store_given(executor: Executor, graph: StoredGraph, place: object, width: int) -> None:
     """The table is read in this process, where a dataframe is, and matched in one task."""
     table, scratch = VectorTable(place, width), graph.folder / "scratch"
+    page_rows = -(-_PAGE_NUMBERS // width)
     try:
         runs = [
-            write_hashed(scratch, f"{number}.vectors", part.sort_by("hash"))
+            write_hashed(scratch, f"{number}.vectors", part.sort_by("hash"), page_rows)
             for number, part in enumerate(_gathered(table, graph.entities))
         ]
         if not runs:

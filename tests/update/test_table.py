@@ -10,6 +10,7 @@ import pytest
 import dtransx
 from dtransx.errors import InputError
 from dtransx.pipeline.check import check
+from dtransx.pipeline.search import search as run_search
 from dtransx.scoring.export.write import export
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.triples.reading.vectors import VectorTable
@@ -65,7 +66,8 @@ def test_tables_as_people_make_them(tmp_path):
         ("a,1,2\nb,1,2,3\n", "line 2: the vector has 3 numbers, and model.dim is 2"),
         ("a,1,2\n\nb,nan,2\n", "line 3: the vector of 'b' holds nan, which is not a finite"),
         ("a,1,1e39\n", r"line 1: the vector of 'a' holds 1e\+39"),
-        ("a,1,\nb,1,2\n", "line 1: '' is not a number"),
+        ("a,1,\nb,1,2\n", "line 1: a cell is empty"),
+        ("Vectors,,\nid,x,y\na,1,2\n", "line 2: 'x' is not a number"),
         ("a,1,2\n,1,2\n", "line 2: the label is empty"),
         ('a,1,2\n"b,1,2\n', "line 2: the row is malformed"),
         ("a;1;2\n", "line 1: should be a label and its numbers, with commas"),
@@ -130,9 +132,21 @@ def test_freeze_keeps_the_matched_rows_on_any_layout_and_trains_the_rest(train, 
 
     for name in ("triples.reading.vectors.BATCH_BYTES", "update.given.BATCH_BYTES"):
         monkeypatch.setattr(f"dtransx.{name}", 1000)
-    monkeypatch.setattr("dtransx.update.given._RUN_BYTES", 3000)
+    for name, value in {"_RUN_BYTES": 3000, "_PART_BYTES": 2000, "_PAGE_NUMBERS": 50}.items():
+        monkeypatch.setattr(f"dtransx.update.given.{name}", value)
     shuffled = training | {"start_from": table.sample(frac=1, random_state=0)}
     assert bits(train(training=shuffled, groups=groups)) == bits(end)
+
+
+def test_a_search_starts_each_trial_from_the_table(client, tmp_path):
+    pytest.importorskip("optuna", reason="optuna is not installed (the search extra)")
+    LISTS.to_parquet(tmp_path / "v.parquet")
+    training = {"start_from": tmp_path / "v.parquet", "freeze": True, "epochs": 1}
+    search = {"seeds": 1, "space": {"optimizer.lr": [0.01, 0.02]}}
+    found = run_search(
+        tiny_config(training=training, search=search, output=tmp_path), client=client
+    )
+    assert (vectors_of(dtransx.load(tmp_path / found["runs"][0]), LABELS) == VALUES).all()
 
 
 @pytest.mark.parametrize("is_file", [False, True])

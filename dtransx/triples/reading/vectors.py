@@ -25,7 +25,7 @@ from dtransx.triples.reading.text import FilePart, open_text
 from dtransx.triples.rows import mix
 
 KEY = "training.start_from"
-BATCH_BYTES = 16 << 20  # of float32
+BATCH_BYTES = 4 << 20  # of float32
 _TEXT_NUMBERS = 1 << 17  # parsed at once
 _NOT_NUMBERS = ("name", "__index_level_0__")
 
@@ -52,6 +52,16 @@ def _is_number(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _numbers(line: int, cells: list[str], others: set[int]) -> np.ndarray:
+    numbers = [cell for at, cell in enumerate(cells) if at not in others]
+    try:
+        return np.array(numbers, np.float64)
+    except ValueError:
+        cell = next(cell for cell in numbers if not _is_number(cell))
+        problem = f"'{escape(cell)}' is not a number" if cell.strip() else "a cell is empty"
+        raise RowError(line, problem) from None
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -166,7 +176,8 @@ class VectorTable:
 
     def _parquet(self) -> Iterator[Vectors]:
         with open_seekable(self._place, None) as file:
-            parquet = pq.ParquetFile(file, buffer_size=1 << 16)  # or it holds a whole row group
+            # Or it would hold a whole row group
+            parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             yield from self._typed(parquet.iter_batches(self._step, use_threads=False))
 
     def _frame(self) -> Iterator[Vectors]:
@@ -230,13 +241,7 @@ class VectorTable:
         others = {label, names.index("name") if "name" in names else label}
         while some := list(islice(rows, max(_TEXT_NUMBERS // self._width, 1))):
             lines = np.array([line for line, _ in some])
-            self._require_width([max(len(cells) - len(others), 0) for _, cells in some], lines)
-            labels, values = [cells[label] for _, cells in some], np.empty((len(some), self._width))
-            for (line, cells), row in zip(some, values, strict=True):
-                numbers = [cell for at, cell in enumerate(cells) if at not in others]
-                try:
-                    row[:] = numbers
-                except ValueError:
-                    cell = next(cell for cell in numbers if not _is_number(cell))
-                    raise RowError(line, f"'{escape(cell)}' is not a number") from None
-            yield Vectors(pa.array(labels, TEXT), values, lines)
+            values = [_numbers(line, cells, others) for line, cells in some]
+            self._require_width(list(map(len, values)), lines)
+            labels = ["".join(cells[label : label + 1]) for _, cells in some]
+            yield Vectors(pa.array(labels, TEXT), np.array(values), lines)

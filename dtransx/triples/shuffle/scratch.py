@@ -102,9 +102,9 @@ class KeyRange:
         return slice(first, len(keys) if self.high is None else keys.searchsorted(self.high))
 
 
-def write_hashed(folder: Folder, name: str, table: pa.Table) -> SortedRun:
-    """Write a table that is sorted by its `hash` column."""
-    pages = table.combine_chunks().to_batches(PAGE)
+def write_hashed(folder: Folder, name: str, table: pa.Table, page_rows: int = 0) -> SortedRun:
+    """Write a table that is sorted by its `hash` column. Wide rows want shorter pages."""
+    pages = table.combine_chunks().to_batches(page_rows or PAGE)
     written = write_slices(folder, name, (page.serialize() for page in pages))
     firsts = np.array([page["hash"][0].as_py() for page in pages], np.uint64)
     return SortedRun(written, firsts, len(table))
