@@ -132,3 +132,17 @@ def test_an_update_remembers_what_it_and_its_origin_learned(folder, expected, cl
     job["training"] = {"start_from": str(folder / "update"), "epochs": 0}
     test = dtransx.run(job | {"output": str(folder / "third")}, client).triples("test")
     assert len(test) and set(test.itertuples(index=False)) <= set(read_triples(files[2]))
+
+
+@pytest.mark.parametrize("folder", range(2, FORMAT + 1), indirect=True)
+def test_types_weights_and_a_table_of_vectors_are_kept(folder, expected, client):
+    model = dtransx.load(folder / "typed")
+    found = model.predict(head="n3", relation="next", k=3)
+    assert found["tail"].tolist() == expected["typed"]["tails"]
+    close(found["score"], expected["typed"]["scores"])
+    assert len(model.predict(head="n3", relation="parity", include_known=True)) == 2
+
+    longer = stages.run(folder / "typed.yaml", ["training.epochs=5"], client)
+    given = pd.read_csv(folder / "vectors.csv", header=None, index_col=0).drop("n99")
+    close(longer.entity_vectors[longer.entities.find(given.index)], given)
+    assert longer.metrics["training"]["epochs"] == 5
