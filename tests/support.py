@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -73,6 +74,21 @@ def command(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def follow_page(name, folder, overrides=""):
+    """Runs the shell and Python blocks of a page of the docs, and returns what they printed."""
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S)
+    script = "".join(
+        code if kind == "sh" else f"python <<'END'\n{code}END\n" for kind, code in blocks
+    )
+    script = re.sub(r"(?m)^dtransx run \S+", rf"\g<0> {overrides}", script)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=folder, env=os.environ | path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def bits(model):
