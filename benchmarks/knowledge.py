@@ -106,7 +106,7 @@ def weights(runs: Path, graphs: list[str], overrides: list[str]) -> None:
 
 def main() -> None:
     parser = command_line(__doc__, ["hetionet", "weights"])
-    parser.add_argument("--graphs", nargs="+", default=["codex-s", "fb15k237"], help="for weights")
+    parser.add_argument("--graphs", nargs="+", default=["codex-s"], help="for weights")
     options = parser.parse_args()
     runs = options.runs.absolute() / "knowledge"
     runs.mkdir(parents=True, exist_ok=True)
