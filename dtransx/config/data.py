@@ -260,17 +260,22 @@ class File(Reading):
     prefix: Prefix = Field(default=Prefix(), description="Text put before this file's labels.")
 
 
+class LookupFile(Dialect):
+    """A table that says something of each id."""
+
+    path: Place = Field(description="A path, a glob, a URL or a dataframe.")
+    prefix: str = Field(default="", description="Text put before this file's ids.")
+
+
 class NameColumns(Section):
     id: Column = Field(description="The column of labels, as the triples spell them.")
     name: Column = Field(description="The column of display names.")
 
 
-class NameFile(Dialect):
+class NameFile(LookupFile):
     """An entry of `names`."""
 
-    path: Place = Field(description="A path, a glob, a URL or a dataframe.")
     columns: NameColumns | None = Field(default=None, description="The columns of id and name.")
-    prefix: str = Field(default="", description="Text put before this file's ids.")
 
 
 class TypeColumns(Section):
@@ -278,12 +283,10 @@ class TypeColumns(Section):
     type: Column = Field(description="The column of types.")
 
 
-class TypeFile(Dialect):
+class TypeFile(LookupFile):
     """An entry of `types`."""
 
-    path: Place = Field(description="A path, a glob, a URL or a dataframe.")
     columns: TypeColumns | None = Field(default=None, description="The columns of id and type.")
-    prefix: str = Field(default="", description="Text put before this file's ids.")
     separator: str | None = Field(
         default=None, min_length=1, description="What stands between several types in one cell."
     )

@@ -15,6 +15,8 @@ from dtransx.store.manifest import Manifest
 from dtransx.tuning.sample import sample_graph
 from dtransx.tuning.trial import Trial
 from dtransx.tuning.weight import search
+from dtransx.update.given import GivenVectors
+from dtransx.update.start_values import TableStarts
 
 # A trial's model fits the least memory that a task has, so the choice is the same on any workers.
 _MOST_BYTES = 64 << 20
@@ -29,9 +31,15 @@ def _choose(session: Session, request: Request, plan: RunPlan) -> Settings:
     if len(sample.valid) < _FEWEST_VALID:
         session.monitor.say(f"too few validation triples for trials: regularizer.weight {default}")
         return settings
+    starts = None
+    if isinstance(plan.origin, GivenVectors):
+        (starts,) = executor.map("sample-vectors", TableStarts.of, [(plan.origin, sample.ids)])
 
     def try_weights(weights: list[float]) -> list[np.ndarray]:
-        trials = (Trial.of(settings.with_weight(each), request.sources, sample) for each in weights)
+        trials = (
+            Trial.of(settings.with_weight(each), request.sources, sample, starts)
+            for each in weights
+        )
         found = executor.stream("trial", Trial.reciprocal_ranks, [(trial,) for trial in trials])
         return session.monitor.follow_trials("regularizer.weight", weights, found)
 

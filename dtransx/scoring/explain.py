@@ -108,9 +108,9 @@ def evidence_columns(
         KNOWN if is_known else words.sentence(triple, reason) if reason else VECTORS_ONLY
         for triple, reason, is_known in zip(rows, reasons, is_learned.tolist(), strict=True)
     ]
-    if loaded.graph.has_types:
-        for at in np.flatnonzero(~is_answer & ~loaded.graph.types.fit_triples(triples)):
-            texts[at] = WRONG_TYPE
+    if loaded.graph.has_types:  # an answer always fits, but the entity that was given may not
+        for at in np.flatnonzero(~is_learned & ~loaded.graph.types.fit_triples(triples)):
+            chances[at], texts[at] = 0, WRONG_TYPE
     return {"probability": pa.array(chances), "reason": pa.array(texts, TEXT)}
 
 

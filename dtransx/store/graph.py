@@ -167,7 +167,7 @@ class StoredGraph:
 
     @property
     def type_summary(self) -> dict[str, Any]:
-        """The types' `names` and `sizes`, and how many `others` the table has than entities."""
+        """The types' `names` and `sizes`, and the ids and triples that do not fit."""
         with intact(self.folder / TYPES_INDEX):
             return self.folder.read_json(TYPES_INDEX)
 

@@ -97,14 +97,31 @@ def _some(names: list[str]) -> str:
     return ", ".join([*names[:_TYPES_SHOWN], *more]) or "none"
 
 
-def _untyped(graph: StoredGraph) -> list[str]:
-    if not graph.has_types or not (count := graph.type_summary["sizes"][UNTYPED]):
-        return []
-    example = as_typed(graph.entities[int(graph.types.sets.of_entity.argmin())])
-    return [
-        f"data.types: no type for {counted(count, 'entity', 'entities')}, such as {example}; "
-        "those without one count as a type of their own"
+def _type_warnings(graph: StoredGraph) -> Iterator[str]:
+    if not graph.has_types:
+        return
+    summary = graph.type_summary
+    if count := summary["sizes"][UNTYPED]:
+        example = as_typed(graph.entities[int(graph.types.sets.of_entity.argmin())])
+        yield (
+            f"data.types: no type for {counted(count, 'entity', 'entities')}, such as {example}; "
+            "those without one are offered wherever they might belong"
+        )
+    strays = [
+        f"{as_typed(summary['names'][kind])} as the {('tail', 'head')[role % 2]} of "
+        f"{as_typed(graph.relations[role // 2])} ({counted(count, 'triple')})"
+        for role, kind, count in summary.get("strays", ())
     ]
+    if strays:
+        yield (
+            f"data.types: so rare that they count as mistakes, and are not offered: {_some(strays)}"
+            "; if one is right, give its entities a usual type of that position too"
+        )
+    if count := summary.get("test_misfits"):
+        yield (
+            f"data.types: {counted(count, 'test triple')} with a type that the relation lacks; "
+            "predict never gives such an answer"
+        )
 
 
 def _describe_types(graph: StoredGraph) -> Iterator[str]:
@@ -125,7 +142,7 @@ def _describe_types(graph: StoredGraph) -> Iterator[str]:
         yield f"  {as_typed(graph.relations[relation])}: from {heads} to {tails}"
     if rest := commonest[_TYPED_RELATIONS_SHOWN:]:
         yield f"  and {counted(len(rest), 'rarer relation')}"
-    yield from _untyped(graph)
+    yield from _type_warnings(graph)
 
 
 def _describe_splits(graph: StoredGraph) -> list[str]:
@@ -247,4 +264,4 @@ def warnings(graph: StoredGraph) -> list[str]:
     """What a user should hear of before trusting a run."""
     summary = graph.summary
     lines = _file_warnings(summary["files"], f" are in {graph.folder / GRAPH_INDEX}")
-    return lines + _unmatched_names(graph) + _untyped(graph) + split_warnings(graph)
+    return [*lines, *_unmatched_names(graph), *_type_warnings(graph), *split_warnings(graph)]

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     valid: np.ndarray
     entities: int
     relations: int
+    ids: np.ndarray  # of its entities in the graph
 
 
 def _degrees(graph: StoredGraph) -> np.ndarray:
@@ -76,4 +77,4 @@ def sample_graph(
     for triples in (train, valid):
         triples[:, ::2] = entities.searchsorted(triples[:, ::2])
         triples[:, 1] = relations.searchsorted(triples[:, 1])
-    return Sample(train, valid, len(entities), len(relations))
+    return Sample(train, valid, len(entities), len(relations), entities)

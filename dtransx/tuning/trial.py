@@ -19,6 +19,7 @@ from dtransx.trainer.bucket import Assignment, Bucket
 from dtransx.trainer.cpu_trainer import CpuBucketTrainer
 from dtransx.trainer.plan import RateSchedule
 from dtransx.tuning.sample import Sample
+from dtransx.update.start_values import TableStarts
 
 _TRIPLES, _MOST_EPOCHS = 400_000, 50  # that a trial trains on, in all
 
@@ -30,13 +31,20 @@ class Trial:
     batch_size: int
     seed: int
     sample: Sample
+    starts: TableStarts | None
+    freeze: bool
 
     @classmethod
-    def of(cls, settings: Settings, sources: dict[str, str], sample: Sample) -> "Trial":
+    def of(
+        cls, settings: Settings, sources: dict[str, str], sample: Sample, starts: TableStarts | None
+    ) -> "Trial":
         """Its length does not follow ``training.epochs``, so a longer run would choose the same."""
         epochs = min(round(_TRIPLES / len(sample.train)), _MOST_EPOCHS)
         rates, training = RateSchedule.of(settings, (0, epochs)), settings.training
-        return cls(Recipe.of(settings, sources), rates, training.batch_size, training.seed, sample)
+        recipe = Recipe.of(settings, sources)
+        return cls(
+            recipe, rates, training.batch_size, training.seed, sample, starts, training.freeze
+        )
 
     @property
     def hyperparameters(self) -> Hyperparameters:
@@ -52,6 +60,9 @@ class Trial:
             rows = compiled.rows[kind].start(np.random.default_rng(stream(self.seed, kind)), count)
             compiled.restore[kind](rows, np.arange(count))
             tables[kind] = Rows(rows, np.ones(count, F))
+        if self.starts:
+            self.starts.copy_to(compiled.rows[PARTITIONED], tables[PARTITIONED].values)
+            tables[PARTITIONED].boosts[self.starts.places] = not self.freeze
         grid, whole = Grid(sample.entities, sample.entities), Assignment.only([0], [])
         bucket = Bucket.of(sample.train.copy(), grid, whole, threads=1)
         with ThreadPool(1) as threads, one_blas_thread():

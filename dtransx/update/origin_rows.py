@@ -27,6 +27,7 @@ from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.labels import TEXT, Labels
 from dtransx.store.manifest import CLASSIFIERS, EVIDENCE_INDEX
+from dtransx.triples.describe import counted
 from dtransx.update.origin import Origin
 
 KINDS = {PARTITIONED: "entities", REPLICATED: "relations"}  # those whose rows have labels
@@ -142,19 +143,29 @@ class OriginRows:
                     yield ids[inside] - span.start, stored["vectors"][inside]
 
     def describe(self) -> str:
-        if "table" in self.summary:
+        summary = self.summary
+        if "table" in summary:
             return (
-                "starting from {table}: {kept:,} entities matched, {new:,} missing from it, "
+                "starting from {}: {} matched, {new:,} missing from it, "
                 "{gone:,} of its labels left over"
-            ).format(table=self.summary["table"], **self.summary["entities"])
+            ).format(summary["table"], self._kept("entity", "entities"), **summary["entities"])
         counts = (
-            "{kept:,} {} kept, {new:,} new, {gone:,} gone".format(plural, **self.summary[plural])
-            for plural in KINDS.values()
+            "{} kept, {new:,} new, {gone:,} gone".format(self._kept(noun, key), **summary[key])
+            for noun, key in (("entity", "entities"), ("relation", "relations"))
         )
-        return f"starting from {self.summary['run']}: " + "; ".join(counts)
+        return f"starting from {summary['run']}: " + "; ".join(counts)
+
+    def _kept(self, noun: str, plural: str) -> str:
+        return counted(self.summary[plural]["kept"], noun, plural)
 
     def warnings(self, freeze: bool) -> Iterator[str]:
         if "table" in self.summary:
+            own = self.summary["entities"]
+            if own["kept"] < min(own["new"], own["gone"]):
+                yield (
+                    "training.start_from: most entities have no vector, and most of its labels "
+                    "are no entity; labels must match exactly, so 7 is not 007 or 7.0"
+                )
             return
         counts = [self.summary[plural] for plural in KINDS.values()]
         if any(count["gone"] for count in counts):

@@ -5,6 +5,7 @@ of their triple should be, and the entity starts at the mean of those places.
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -151,3 +152,28 @@ def copy_kept_rows(
         if column.name in origin.taken and len(kept):
             values = origin.rows(column.name, theirs[kept])
             rows[kept, column.start : column.stop] = values.reshape(len(kept), -1)
+
+
+class TableStarts(NamedTuple):
+    """What a table of vectors has for some entities."""
+
+    name: str  # of the parameter
+    places: np.ndarray  # among those entities
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, given: GivenVectors, ids: np.ndarray) -> "TableStarts":
+        """``ids`` are sorted."""
+        numbers = OriginRows.beside(given.graph.folder).rows(PARTITIONED, slice(0, ids[-1] + 1))[
+            ids
+        ]
+        places = np.flatnonzero(numbers >= 0)
+        numbers, vectors = numbers[places], np.empty((len(places), given.width), np.float32)
+        for first, block in given.blocks():
+            some = slice(*numbers.searchsorted([first, first + len(block)]))
+            vectors[some] = block[numbers[some] - first]
+        return cls(given.name, places, vectors)
+
+    def copy_to(self, row: Row, rows: np.ndarray) -> None:
+        (column,) = (each for each in row.columns() if each.name == self.name)
+        rows[self.places, column.start : column.stop] = self.vectors

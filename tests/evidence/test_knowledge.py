@@ -8,7 +8,7 @@ import pytest
 
 import dtransx
 from dtransx.errors import InputError
-from dtransx.scoring.explain import WRONG_TYPE
+from dtransx.scoring.explain import KNOWN, WRONG_TYPE
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.model import TrainedModel
 from tests.evidence.conftest import TRAIN, WITH_EVIDENCE, frame, rows_of
@@ -26,12 +26,13 @@ ENDS = {
 }
 KINDS = {label: kind for h, r, t in TRAIN for label, kind in zip((h, t), ENDS[r], strict=True)}
 TOWNS = {label for label, kind in KINDS.items() if kind == "town"}
+STRAY = ("Alder Island", "exports", "honey")
 
 
 @pytest.fixture(scope="module")
 def run(trained):
     known = {"types": pd.DataFrame(KINDS.items(), columns=["id", "type"]), "undirected": "road_to"}
-    return trained(**WITH_EVIDENCE, data=ARCHIPELAGO | known)
+    return trained(**WITH_EVIDENCE, data=ARCHIPELAGO | known | {"train": frame([*TRAIN, STRAY])})
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,7 @@ def test_predict_offers_every_entity_of_the_types_and_no_other(run, evidence):
     model = TrainedModel(LoadedRun(run, evidence=evidence))
     honey = {"relation": "exports", "tail": "honey", "k": 1000, "include_known": True}
     assert sorted(model.predict(**honey)["head"]) == sorted(TOWNS)
-    assert len(model.predict(**honey, candidates="seen")) < len(TOWNS)
+    assert set(model.predict(**honey, candidates="seen")["head"]) < TOWNS
     listed = model.predict(**honey, candidates=["Deepfield", "Alder Island"])
     assert listed["head"].tolist() == ["Deepfield"]
     between = model.predict(head="Deepfield", tail="Birch Island", include_known=True)
@@ -92,10 +93,12 @@ def rated(run, cli, path, triples):
     return pd.read_parquet(path.with_stem("rated"))
 
 
-def test_a_triple_of_other_types_has_no_chance(run, cli, tmp_path):
+def test_a_triple_of_other_types_has_no_chance(run, model, cli, tmp_path):
     triples = [("honey", "exports", "rope"), ("Deepfield", "exports", "Eastbay")]
-    found = rated(run, cli, tmp_path / "asked.parquet", triples)
-    assert not found["probability"].any() and set(found["reason"]) == {WRONG_TYPE}
+    given = rated(run, cli, tmp_path / "asked.parquet", [STRAY, *triples])
+    assert (given["probability"][0], given["reason"][0]) == (1, KNOWN)
+    for found in (given[1:], model.predict(head="honey", relation="exports")):
+        assert not found["probability"].any() and set(found["reason"]) == {WRONG_TYPE}
 
 
 def test_a_held_out_pair_is_known_both_ways_and_not_its_own_evidence(run, model, cli, tmp_path):

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -10,7 +11,7 @@ from dtransx.pipeline import trials
 from dtransx.pipeline.check import check
 from dtransx.tuning import sample as sampling
 from dtransx.tuning import trial
-from tests.support import ARCHIPELAGO, DIM, bits, in_process, tiny_config
+from tests.support import ARCHIPELAGO, DIM, bits, in_process, read_triples, tiny_config
 
 TOO_HIGH = 0.4
 DEFAULT = {"model": {"dim": DIM}, "loss": "softmax", "optimizer": None, "training": {"epochs": 2}}
@@ -47,6 +48,24 @@ def test_a_longer_run_and_an_update_keep_the_choice(train, tmp_path, monkeypatch
     update = DEFAULT | {"training": {"epochs": 1, "start_from": str(folder)}}
     train(**update, output=tmp_path / "update")
     assert weight_in(tmp_path / "update") == weight_in(folder)
+
+
+def test_trials_start_from_a_table_and_freeze_it(train, monkeypatch):
+    labels = sorted({head for head, _, _ in read_triples(ARCHIPELAGO["train"])})
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(len(labels), DIM)), labels, None, "f4"
+    )
+    trained, train_one = [], trial.Trial._train
+
+    def recording(self):
+        trained.append(train_one(self))
+        return trained[-1]
+
+    monkeypatch.setattr(trial.Trial, "_train", recording)
+    monkeypatch.setattr("dtransx.update.given.BATCH_BYTES", 1000)
+    model = train(**DEFAULT | {"training": {"epochs": 0, "start_from": table, "freeze": True}})
+    ids = model.entities.find(labels)  # a small graph is its own sample
+    assert trained and all((each.entities[ids] == table.to_numpy()).all() for each in trained)
 
 
 def test_stated_epochs_without_validation_triples_hold_none_out(train, tmp_path):

@@ -60,6 +60,18 @@ def test_tables_as_people_make_them(tmp_path):
     assert read(pd.DataFrame({"label": [7], "vector": [[1, 2]]}), 2) == (["7"], [[1, 2]])
 
 
+@pytest.mark.parametrize("header", ["", "label,1,2\n", ",1,2\n", '"","V1","V2"\n', "id,0,1\n"])
+def test_no_entity_is_taken_for_a_header(tmp_path, header):
+    (path := tmp_path / "v.csv").write_text(header + "Label,0.5,2\nNA,3,4\n007,5,6\n")
+    assert read(str(path), 2) == (["Label", "NA", "007"], [[0.5, 2], [3, 4], [5, 6]])
+
+
+def test_labels_that_are_mostly_spelled_otherwise_get_a_warning():
+    table = WIDE.rename(index={label: label.upper() + "." for label in LABELS[1:]})
+    text = "\n".join(check(tiny_config(training={"start_from": table})))
+    assert "1 entity matched" in text and "labels must match exactly" in text
+
+
 @pytest.mark.parametrize(
     ("content", "fault"),
     [
@@ -67,7 +79,8 @@ def test_tables_as_people_make_them(tmp_path):
         ("a,1,2\n\nb,nan,2\n", "line 3: the vector of 'b' holds nan, which is not a finite"),
         ("a,1,1e39\n", r"line 1: the vector of 'a' holds 1e\+39"),
         ("a,1,\nb,1,2\n", "line 1: a cell is empty"),
-        ("Vectors,,\nid,x,y\na,1,2\n", "line 2: 'x' is not a number"),
+        ("a,NA,NA\nb,1,2\n", "line 1: 'NA' is not a number"),
+        ("Vectors,,\nid,x,y\na,1,2\n", "line 1: a cell is empty"),
         ("a,1,2\n,1,2\n", "line 2: the label is empty"),
         ('a,1,2\n"b,1,2\n', "line 2: the row is malformed"),
         ("a;1;2\n", "line 1: should be a label and its numbers, with commas"),

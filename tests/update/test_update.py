@@ -137,7 +137,7 @@ def test_a_frozen_update_resumes_without_its_origin(origin, train, tmp_path):
 def test_check_says_what_an_update_adds_and_drops(origin, tmp_path):
     data = {"train": write_triples(tmp_path / "new.tsv", "Atlantis exports rope")}
     text = "\n".join(check(tiny_config(data=data, training={"start_from": origin()})))
-    assert "1 entities kept, 1 new" in text and "1 relations kept, 0 new, 6 gone" in text
+    assert "1 entity kept, 1 new" in text and "1 relation kept, 0 new, 6 gone" in text
     assert "list the old files too" in text
 
 

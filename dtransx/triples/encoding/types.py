@@ -1,7 +1,6 @@
 """Join the table of types with the entities, and find the types of each relation's two ends."""
 
 from functools import reduce
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from dtransx.store.folder import Folder
 from dtransx.store.graph import FINAL_TYPES, INHERITED, TYPES, TYPES_INDEX, StoredGraph
 from dtransx.store.labels import Labels, hash_labels
 from dtransx.store.types import UNTYPED, EntityTypes, TypeSets
+from dtransx.triples.encoding.role_types import Ends, types_of_roles
 from dtransx.triples.reading.chunks import NAMES, Chunk
 from dtransx.triples.reading.counts import escape
 from dtransx.triples.rows import mix, starts
@@ -72,53 +72,14 @@ def _number_sets(
     return TypeSets(of_entity, np.cumsum([0, *map(len, numbers)]), members), names, others
 
 
-class _Ends(NamedTuple):
-    """How many triples have each set of types in each role."""
-
-    keys: NDArray[np.int64]  # sorted, as role << 32 | set
-    counts: np.ndarray
-
-    def join(self, other: "_Ends") -> "_Ends":
-        keys, places = np.unique(np.r_[self.keys, other.keys], return_inverse=True)
-        return _Ends(keys, np.bincount(places, np.r_[self.counts, other.counts], len(keys)))
-
-
-def _count_ends(graph: StoredGraph, scratch: Folder, split: str, part: int) -> _Ends:
+def _count_ends(graph: StoredGraph, scratch: Folder, split: str, part: int) -> Ends:
     sets, triples = read_arrays(scratch, _SETS, TypeSets), graph.read(split, part)
     roles = 2 * triples[:, 1:2].astype(np.int64) | np.array([1, 0])
-    return _Ends(*np.unique(roles << 32 | sets.of_entity[triples[:, ::2]], return_counts=True))
+    return Ends(*np.unique(roles << 32 | sets.of_entity[triples[:, ::2]], return_counts=True))
 
 
-def _cover(sets: TypeSets, seen: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> list[int]:
-    """Few types, of which each of the sets has one.
-
-    Taking all their types would let one drug that is also a protein bring in every protein. So an
-    entity's only type counts, and then the type that most of the remaining triples have: of equals,
-    the one with the fewest entities.
-    """
-    owners, types = sets.expand(seen)
-    chosen = np.unique(types[np.bincount(owners)[owners] == 1]).tolist()
-    # A type that every entity has, as at the root of a hierarchy, is the last resort.
-    is_general = sizes == len(sets.of_entity) - sizes[UNTYPED]
-    latest = chosen
-    while (is_open := ~np.isin(owners, owners[np.isin(types, latest)])).any():
-        owners, types = owners[is_open], types[is_open]
-        options, places = np.unique(types, return_inverse=True)
-        gains = np.bincount(places, counts[owners])
-        latest = [int(options[np.lexsort((sizes[options], -gains, is_general[options]))[0]])]
-        chosen = chosen + latest
-    return sorted(chosen)
-
-
-def _types_of_roles(sets: TypeSets, ends: _Ends, sizes: np.ndarray) -> NDArray[np.int64]:
-    roles, seen = ends.keys >> 32, ends.keys & 0xFFFFFFFF
-    bounds = [*np.flatnonzero(starts(roles)).tolist(), len(roles)]
-    found = [
-        int(roles[first]) << 32 | each
-        for first, stop in pairwise(bounds)
-        for each in _cover(sets, seen[first:stop], ends.counts[first:stop], sizes)
-    ]
-    return np.array(found, np.int64)
+def _count_misfits(graph: StoredGraph, split: str, part: int) -> int:
+    return int((~graph.types.fit_triples(graph.read(split, part))).sum())
 
 
 def store_types(
@@ -135,14 +96,19 @@ def store_types(
     owners, types = sets.expand(np.arange(sets.size))
     sizes = np.bincount(types, np.bincount(sets.of_entity, minlength=sets.size)[owners])
     stages = {TYPES: ("train", INHERITED), FINAL_TYPES: ("valid",)}
-    ends = _Ends(np.empty(0, np.int64), np.empty(0))
+    ends = Ends(np.empty(0, np.int64), np.empty(0))
     for name in stages if graph.has_unasked_validation else [TYPES]:
         calls = ((graph, scratch, *part) for part in graph.parts_of(*stages[name]))
-        ends = reduce(_Ends.join, executor.stream("count-types", _count_ends, calls), ends)
-        write_arrays(graph.folder, name, EntityTypes(sets, _types_of_roles(sets, ends, sizes)))
+        ends = reduce(Ends.join, executor.stream("count-types", _count_ends, calls), ends)
+        of_roles, strays = types_of_roles(sets, ends, sizes)
+        write_arrays(graph.folder, name, EntityTypes(sets, of_roles))
+    final = StoredGraph(graph.folder, valid_is_learned=graph.has_unasked_validation)
+    tested = [(final, *part) for part in graph.parts_of("test")]
     summary: dict[str, Any] = {
         "names": names,
         "sizes": sizes.astype(int).tolist(),
         "others": others,
+        "strays": strays,
+        "test_misfits": sum(executor.stream("check-types", _count_misfits, tested)),
     }
     graph.folder.write_json(TYPES_INDEX, summary)

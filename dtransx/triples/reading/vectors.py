@@ -54,6 +54,16 @@ def _is_number(cell: str) -> bool:
     return True
 
 
+def _is_header(cells: list[str], width: int) -> bool:
+    """Whether it numbers the columns or names them. An entity, too, may be called `label`."""
+    is_labelled = normal(cells[0]) in ("label", "")
+    firsts = (0, 1) if is_labelled else (0,)
+    if any(cells[-width:] == [str(first + n) for n in range(width)] for first in firsts):
+        return True
+    names = cells[1:]  # those of a row without a vector are all the same, such as NA
+    return not any(map(_is_number, names)) and (is_labelled or len(set(names)) > 1 or width == 1)
+
+
 def _numbers(line: int, cells: list[str], others: set[int]) -> np.ndarray:
     numbers = [cell for at, cell in enumerate(cells) if at not in others]
     try:
@@ -233,9 +243,7 @@ class VectorTable:
         if len(names) == 1:
             between = "tabs" if self.format == "tsv" else "commas"
             raise RowError(first[0], f"should be a label and its numbers, with {between} between")
-        is_header = names[-self._width :] == list(map(str, range(self._width)))
-        is_header |= names[0] == "label" or not any(map(_is_number, first[1][1:]))
-        if not is_header:
+        if not _is_header(first[1], self._width):
             names, rows = [], chain([first], rows)
         label = names.index("label") if "label" in names else 0
         others = {label, names.index("name") if "name" in names else label}
