@@ -1,5 +1,6 @@
 """What was understood of the input, and what to know about its splits, in plain lines."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -97,6 +98,13 @@ def _some(names: list[str]) -> str:
     return ", ".join([*names[:_TYPES_SHOWN], *more]) or "none"
 
 
+def _joined_types(names: list[str]) -> list[str]:
+    """Those that look like a list with another of the types in it."""
+    known = set(filter(None, names))
+    lists = ((name, re.split(r" *[;|,] *", name)) for name in names)
+    return [name for name, parts in lists if len(parts) > 1 and known.intersection(parts)]
+
+
 def _type_warnings(graph: StoredGraph) -> Iterator[str]:
     if not graph.has_types:
         return
@@ -106,6 +114,11 @@ def _type_warnings(graph: StoredGraph) -> Iterator[str]:
         yield (
             f"data.types: no type for {counted(count, 'entity', 'entities')}, such as {example}; "
             "those without one are offered wherever they might belong"
+        )
+    if joined := _joined_types(summary["names"]):
+        yield (
+            f"data.types: '{as_typed(joined[0])}' is read as one type; if it is several, set "
+            "data.types.separator"
         )
     strays = [
         f"{as_typed(summary['names'][kind])} as the {('tail', 'head')[role % 2]} of "

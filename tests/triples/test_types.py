@@ -41,6 +41,21 @@ def test_several_types_may_share_a_cell_and_one_that_all_have_counts_last(load, 
     assert allowed(graph, "treats", "head") == {"aspirin", "insulin", "zinc"}
 
 
+def test_several_types_in_a_cell_without_a_separator_get_a_warning(load, write):
+    types = write("t.tsv", tsv((dict(TYPES) | {"insulin": "drug|protein"}).items()))
+    (warning,) = warnings(load(train=write("g.tsv", FACTS), types=types))
+    assert "'drug|protein' is read as one type" in warning
+
+
+def test_names_are_refused_as_types(load, write):
+    train = write("g.tsv", tsv([(f"a{n}", "r", f"b{n}") for n in range(30)]))
+    names = write("names.csv", "id,name\n" + "".join(f"a{n},Drug {n}\n" for n in range(30)))
+    with pytest.raises(
+        InputError, match="nearly every entity has a type of its own, such as 'Drug"
+    ):
+        load(train=train, types=names)
+
+
 def test_entities_without_a_type_are_a_type_and_a_warning(load, write):
     typed = [row for row in TYPES if row[1] != "disease"]
     graph = load(train=write("g.tsv", FACTS), types=write("types.tsv", tsv(typed)))
@@ -81,7 +96,7 @@ def test_only_learned_triples_decide(load, write):
 def test_every_learned_triple_fits_however_the_work_is_cut(load, write, tiny_limits, is_cut):
     triples = made_up(600)
     labels = sorted({label for triple in triples for label in triple[::2]})
-    types = [(label, f"t{n % 150}") for n, label in enumerate(labels)]
+    types = [(label, f"t{n // 2}") for n, label in enumerate(labels)]
     if is_cut:
         tiny_limits()
     graph = load(train=write("g.tsv", tsv(triples)), types=write("t.tsv", tsv(types)), hold_out=1)

@@ -52,7 +52,10 @@ def test_tables_as_people_make_them(tmp_path):
     named = WIDE.add_prefix("v").rename_axis("id").reset_index().assign(name="any")
     for frame in (WIDE, LISTS, named, dd.from_pandas(named, 3), LISTS.add_prefix("my_")):
         assert read(frame) == wanted
+    assert read(LISTS.assign(name="any", id=LABELS)[["name", "id", "vector"]]) == wanted
+    assert read(pd.DataFrame([[1, 2]], ["a"]), 2) == (["a"], [[1, 2]])
     WIDE.to_csv(tmp_path / "index.csv.gz")
+    WIDE.rename_axis("label").reset_index().to_csv(tmp_path / "numbered.csv")
     WIDE.to_csv(tmp_path / "bare.tsv", sep="\t", header=False, encoding="utf-16")
     named.to_csv(tmp_path / "named.csv", index=False, lineterminator="\r\n\r\n")
     WIDE.rename(columns=str).to_parquet(tmp_path / "wide.parquet")
@@ -88,6 +91,7 @@ def test_labels_that_are_mostly_spelled_otherwise_get_a_warning():
         (pd.DataFrame({"label": ["a"], "vector": [[1, np.inf]]}), "row 1: .* holds inf"),
         (pd.DataFrame({"label": ["a"], "x": [1], "y": ["high"]}), "the column 'y' holds text"),
         (pd.DataFrame(np.ones((2, 2))), "no column of labels"),
+        (LISTS.add_prefix("my_").reset_index(), "could be in 'index' or 'my_label'"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, content, fault):

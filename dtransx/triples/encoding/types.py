@@ -20,6 +20,7 @@ from dtransx.triples.rows import mix, starts
 from dtransx.triples.shuffle.ranges import HashRange
 
 MOST_SETS = 1_000_000
+_MANY_TYPES = 20  # in a toy graph, fewer may well have one entity each
 _SETS = "type-sets.npz"
 
 
@@ -82,19 +83,30 @@ def _count_misfits(graph: StoredGraph, split: str, part: int) -> int:
     return int((~graph.types.fit_triples(graph.read(split, part))).sum())
 
 
+def _refuse_other_table(graph: StoredGraph, names: list[str], sizes: np.ndarray) -> None:
+    """Names, read as types, would let a query have only the answers that training has seen."""
+    sizes = sizes[UNTYPED + 1 :]
+    if not len(sizes):
+        raise InputError(
+            "data.types: none of its ids is an entity in training, such as "
+            f"'{escape(graph.entities[0])}'; does it need a prefix, or other columns?"
+        )
+    if len(sizes) >= _MANY_TYPES and (sizes == 1).sum() > 0.9 * sizes.sum():
+        raise InputError(
+            "data.types: nearly every entity has a type of its own, such as "
+            f"'{escape(names[1 + int(sizes.argmin())])}'; is the right column read as the type?"
+        )
+
+
 def store_types(
     executor: Executor, graph: StoredGraph, scratch: Folder, chunks: list[Chunk]
 ) -> None:
     """Add them to a graph that has all else. Only learned triples decide a role's types."""
     sets, names, others = _number_sets(executor, graph.entities, scratch, chunks)
-    if not sets.of_entity.any():
-        raise InputError(
-            "data.types: none of its ids is an entity in training, such as "
-            f"'{escape(graph.entities[0])}'; does it need a prefix, or other columns?"
-        )
-    write_arrays(scratch, _SETS, sets)
     owners, types = sets.expand(np.arange(sets.size))
     sizes = np.bincount(types, np.bincount(sets.of_entity, minlength=sets.size)[owners])
+    _refuse_other_table(graph, names, sizes)
+    write_arrays(scratch, _SETS, sets)
     stages = {TYPES: ("train", INHERITED), FINAL_TYPES: ("valid",)}
     ends = Ends(np.empty(0, np.int64), np.empty(0))
     for name in stages if graph.has_unasked_validation else [TYPES]:

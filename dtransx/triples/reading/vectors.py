@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from dtransx.config.data import is_frame, shown, vector_format
 from dtransx.errors import InputError
 from dtransx.store.labels import TEXT, hash_labels
+from dtransx.triples.describe import counted
 from dtransx.triples.reading.columns.names import normal
 from dtransx.triples.reading.counts import RowCounts, RowError, escape
 from dtransx.triples.reading.files import open_raw, open_seekable, reading
@@ -27,7 +28,8 @@ from dtransx.triples.rows import mix
 KEY = "training.start_from"
 BATCH_BYTES = 4 << 20  # of float32
 _TEXT_NUMBERS = 1 << 17  # parsed at once
-_NOT_NUMBERS = ("name", "__index_level_0__")
+_INDEX = "__index_level_0__"  # of a dataframe, if it has no name
+_NOT_NUMBERS = ("name", _INDEX)
 
 
 class Vectors(NamedTuple):
@@ -79,11 +81,22 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _label_column(schema: pa.Schema) -> str:
-    others = (field.name for field in schema if not _is_list(field.type))
-    names = [name for name in others if not pa.types.is_floating(schema.field(name).type)]
+    """A wrong guess could match row numbers with numeric labels, so a doubt is an error."""
+    if "label" in schema.names:
+        return "label"
+    kinds = {field.name: field.type for field in schema if not _is_list(field.type)}
+    names = [name for name, kind in kinds.items() if not pa.types.is_floating(kind)]
     if not names:
         raise RowError(0, "it has no column of labels; name one label")
-    return "label" if "label" in schema.names else names[0]
+    if "id" in names:
+        return "id"
+    if len(kinds) == len(schema):  # the other columns are the numbers, and their count is checked
+        return min(names, key=lambda name: (name == "name", pa.types.is_integer(kinds[name])))
+    names = [name for name in names if name != _INDEX] or names
+    if len(names) > 1:
+        first, second = map(escape, names[:2])
+        raise RowError(0, f"its labels could be in '{first}' or '{second}'; name one column label")
+    return names[0]
 
 
 def _array_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -144,7 +157,8 @@ class VectorTable:
         widths = np.broadcast_to(widths, rows.shape)
         if (is_wrong := widths != self._width).any():
             width, row = widths[is_wrong][0], int(rows[is_wrong][0])
-            raise RowError(row, f"the vector has {width} numbers, and model.dim is {self._width}")
+            numbers = counted(width, "number")
+            raise RowError(row, f"the vector has {numbers}, and model.dim is {self._width}")
 
     def _checked(self, batch: Vectors) -> Vectors:
         labels = pc.ascii_trim(batch.labels.fill_null(""), " ")
@@ -246,7 +260,11 @@ class VectorTable:
         if not _is_header(first[1], self._width):
             names, rows = [], chain([first], rows)
         label = names.index("label") if "label" in names else 0
-        others = {label, names.index("name") if "name" in names else label}
+        # A first column without a name is the index that pandas writes.
+        others = {
+            label,
+            *(at for at, name in enumerate(names) if name == "name" or not (at or name)),
+        }
         while some := list(islice(rows, max(_TEXT_NUMBERS // self._width, 1))):
             lines = np.array([line for line, _ in some])
             values = [_numbers(line, cells, others) for line, cells in some]
