@@ -13,6 +13,7 @@ from dtransx.configurator.placement import TASKS_PER_BUCKET, Placement, tasks_pe
 from dtransx.errors import InputError
 from dtransx.grid import DENSE, PARTITIONED, REPLICATED
 from dtransx.models.recipes.recipe import Recipe
+from dtransx.neural.model import NeuralModel
 from dtransx.store.folder import Folder
 from dtransx.store.graph import StoredGraph
 from dtransx.store.manifest import Manifest
@@ -24,7 +25,7 @@ def sizes_of(recipe: Recipe, graph: StoredGraph) -> Sizes:
     counts = len(graph.entities), len(graph.relations), graph.count("train")
     row_bytes = {kind: 4 * row.size for kind, row in recipe.compiled.rows.items()}
     rows = row_bytes[PARTITIONED], row_bytes[REPLICATED], row_bytes.get(DENSE, 0)
-    network = network_bytes(recipe.compiled.model, len(graph.entities), graph.count("train"))
+    network = network_bytes(recipe.compiled.model, *counts)
     return Sizes(*counts, *rows, has_weights=bool(graph.weights), network=network)
 
 
@@ -34,7 +35,7 @@ class Forecast:
     def __init__(
         self, settings: Settings, recipe: Recipe, graph: StoredGraph, workers: Sequence[Worker]
     ) -> None:
-        self._settings, self._workers = settings, workers
+        self._settings, self._workers, self._model = settings, workers, recipe.compiled.model
         self._sizes = sizes = sizes_of(recipe, graph)
         self._layout = Layout.of(settings, sizes.entities)
         warms_up = settings.merge.warmup_epochs > 0
@@ -52,6 +53,8 @@ class Forecast:
             other = f"raise or omit {fixed[0]}" if fixed else "lower model.dim"
             if kept:
                 other = "start anew, which chooses more groups.N.hands"
+            if isinstance(self._model, NeuralModel) and self._model.encoder:
+                other = "lower model.dim, since each group's one node holds the table and the graph"
             first = (
                 f"raise {limit}" if self._placement.too_small(spills=True) else "use larger GPUs"
             )

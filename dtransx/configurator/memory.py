@@ -24,6 +24,7 @@ _CUDA_HOST_BYTES, _CUDA_BYTES = 1 << 30, 3 << 29
 _SHARE_OF_GPU = 0.85  # CuPy's pool leaves gaps
 _PYTORCH_BYTES = 250 << 20
 _ENCODER_BYTES_PER_TRIPLE, _VECTORS_PER_EDGE = 300, 6
+_MATRICES_PER_RELATION, _EDGES_PER_MATRIX = 10, 32  # the copies for tiles, with their gradients
 _SEEDS = 1 << 15  # the entities that an encoder's step scores
 
 
@@ -70,7 +71,7 @@ class Load(NamedTuple):
     tasks: Sequence[int]  # that may run at once: one for each node, unless they take turns
 
 
-def network_bytes(model: Model, entities: int, triples: int) -> int:
+def network_bytes(model: Model, entities: int, relations: int, triples: int) -> int:
     """PyTorch, a step's tensors, and an encoder's graph; for batches of about the default size."""
     if not isinstance(model, NeuralModel):
         return 0
@@ -79,7 +80,9 @@ def network_bytes(model: Model, entities: int, triples: int) -> int:
         need += triples * _ENCODER_BYTES_PER_TRIPLE + 2 * entities * vector
         for neighbors in reversed(model.encoder.neighbors):
             edges = min(nodes * neighbors, 2 * triples)
-            need, nodes = need + _VECTORS_PER_EDGE * edges * vector, min(nodes + edges, entities)
+            matrices = _MATRICES_PER_RELATION * relations + edges // _EDGES_PER_MATRIX
+            need += _VECTORS_PER_EDGE * edges * vector + 4 * matrices * model.encoder.matrix_size
+            nodes = min(nodes + edges, entities)
     return need
 
 

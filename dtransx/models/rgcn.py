@@ -49,5 +49,7 @@ def model(
 
     entities = Table("entities", (dim,), normal(0.1))
     relations = Table("relations", (dim,), normal(0.5))
-    encoder = Encoder((_weights(dim, layers, blocks, bases),), (neighbors,) * layers, batches)
+    weights = _weights(dim, layers, blocks, bases)
+    matrix_size = dim * dim if bases else weights.size // layers
+    encoder = Encoder((weights,), (neighbors,) * layers, batches, matrix_size)
     return NeuralModel(entities, (relations,), network, encoder, query=distmult.query)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 _KERNEL = 3
-# Of a ReLU after a batch norm. Subtracting it gives each entity a bias, of -0.4 times the sum of
-# its vector. Otherwise all queries point one way, and every step overshoots along it.
+# Of the ReLU of a standard normal number, 1 / sqrt(2 pi). It is subtracted from the queries, which
+# would otherwise all point one way, so that every step overshoots along it.
 _MEAN = 0.4
 
 

@@ -3,13 +3,9 @@
 import numpy as np
 import torch
 
-from dtransx.errors import InputError
-from dtransx.grid import DENSE
-from dtransx.kernels.model import TAIL
-from dtransx.kernels.rows import rows_by_kind
 from dtransx.neural.edges import Edges, all_edges
 from dtransx.neural.model import NeuralModel
-from dtransx.neural.network import Network, checked, split
+from dtransx.neural.network import Network, checked, relation_tables, split
 from dtransx.neural.runtime import using_threads
 
 _QUERIES_AT_ONCE, _EDGES_AT_ONCE = 128, 1 << 16
@@ -53,27 +49,10 @@ def encode_entities(
     with using_threads(threads), torch.no_grad():
         module = Network(model.network, torch.tensor(dense)).module.eval()
         directions = torch.tensor(relations.reshape(2 * len(relations), -1))
-        tables = split(directions, (*model.relations, *model.encoder.relations))
-        vectors, weights = torch.tensor(features), tables[len(model.relations) :]
+        vectors, weights = torch.tensor(features), relation_tables(directions, model)[1]
         edges = all_edges(triples, len(features), _EDGES_AT_ONCE)
         parts = [Edges(*map(torch.as_tensor, each)) for each in edges]
         for layer in range(len(model.encoder.neighbors)):
             vectors = torch.cat([module.encode(layer, vectors, each, *weights) for each in parts])
             checked(vectors, features.shape, "encode")
     return vectors.numpy()
-
-
-def try_network(model: NeuralModel, rng: np.random.Generator) -> None:
-    """Form a few queries, so that a network that cannot is refused before it is trained."""
-    rows = rows_by_kind(model, inverse=True)
-    dense = rows[DENSE].start(rng, 1)[0] if DENSE in rows else np.empty(0)
-    width = sum(table.size for table in model.relations)
-    entities, relations = (rng.standard_normal((3, n), np.float32) for n in (model.dim, 2 * width))
-    asked = np.column_stack([range(3), [TAIL] * 3])
-    found = NetworkQueries(model, dense)(entities, relations, asked)
-    if not model.scores_by_network:
-        stated = np.empty_like(found)
-        for entity, relation, out in zip(entities, relations, stated, strict=True):
-            model.query(entity, relation, TAIL, out, model.dim)
-        if not np.allclose(stated, found, rtol=1e-3, atol=1e-4):
-            raise InputError("the model's query and its network's forward give different vectors")

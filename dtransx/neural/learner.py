@@ -1,6 +1,7 @@
 """Training a network and its rows, a step at a time, on the device where the rows are."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,17 @@ def _shared_with(array: Any) -> Tensor:
             "groups.N.device to cpu"
         )
     return torch.from_dlpack(array)
+
+
+@contextmanager
+def _enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise RunError(
+            f"a GPU's memory is full ({error}). Does another program use it? If not, start anew "
+            "with a lower training.batch_size"
+        ) from None
 
 
 class _Table:
@@ -75,7 +87,7 @@ class Learner:
         """Take the steps, and return the summed loss. An encoder reads ``graph``."""
         rng, table = np.random.default_rng(seed), self._tables.get(DENSE)
         make = self._objective.model.network
-        with using_threads(threads), torch.enable_grad():
+        with using_threads(threads), torch.enable_grad(), _enough_memory():
             # A copy, since the bits of a product depend on how its operands are aligned.
             dense = table.values.clone() if table else self._tables[PARTITIONED].values[:1, :0]
             network = Network(make, dense[0, : table.width if table else 0])
@@ -85,10 +97,10 @@ class Learner:
                 network.module.train(learns and step.queries >= _FEWEST_FOR_STATISTICS)
                 total += self._step_rows(step, network, inputs, rng)
                 if table and learns:
+                    network.flush()
                     self._move(dense, network.gradient[None], inputs.relation_rate)
                 network.gradient.zero_()
             if table and learns:
-                network.flush()
                 table.values.copy_(dense)
         return float(total)
 

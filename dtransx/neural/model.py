@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 from dtransx.errors import InputError
@@ -20,6 +21,14 @@ def _by_the_network(*_: Any) -> None:
     raise NotImplementedError("a neural model's queries come from its network")
 
 
+def _needs_no_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Encoder:
     """For a network that computes the entities' vectors from their neighbourhoods, by
@@ -34,6 +43,14 @@ class Encoder:
     relations: tuple[Table, ...]
     neighbors: tuple[int, ...]  # for each layer, the edges that training samples for a node
     batches: int | None = None  # that share a neighbourhood and a step; by default, by the graph
+    matrix_size: int = 0  # of one that a layer forms for each relation; for the memory plan
+
+    def __post_init__(self) -> None:
+        counts = self.neighbors if isinstance(self.neighbors, tuple | list) else ()
+        if not counts or not all(isinstance(count, int) and count > 0 for count in counts):
+            raise ValueError("neighbors should have a count above 0 for each layer, as in (10, 5)")
+        if self.batches is not None and self.batches < 1:
+            raise ValueError("batches should be at least 1, or None")
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,9 @@ class NeuralModel(Model):
     project_backward: None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        is_module = hasattr(self.network, "forward") and not isinstance(self.network, type)
+        if is_module or not _needs_no_arguments(self.network):
+            raise ValueError("network should make the module, as lambda: MyModule(dim) does")
         features, relations = self._trained_rows
         tables = (self.entities, features, *relations)
         if len(self.entities.shape) > 1 or any(table.constraint for table in tables):
@@ -62,7 +82,8 @@ class NeuralModel(Model):
         if any(table.name.startswith((NETWORK, f"{DENSE}_")) for table in tables):
             raise ValueError(f"names that start with {NETWORK} or {DENSE}_ are the network's")
         others = (features,) if self.encoder else ()
-        Model(self.entities, (*relations, *others), DOT, self.query, self.query_backward)  # names
+        # A plain model of the same tables checks their names, and needs no PyTorch for that.
+        Model(self.entities, (*relations, *others), DOT, self.query, self.query_backward)
 
     @property
     def _trained_rows(self) -> tuple[Table, tuple[Table, ...]]:

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dtransx.grid import REPLICATED
 from dtransx.kernels.corruption import ANSWER, FIRST_NEGATIVE, GIVEN, RELATION, SIDE
 from dtransx.kernels.training import Hyperparameters
 from dtransx.neural.edges import Edges, EncoderGraph
 from dtransx.neural.losses import LOSSES, PENALTIES, Negatives
 from dtransx.neural.model import NeuralModel
-from dtransx.neural.network import checked, split
+from dtransx.neural.network import checked, relation_tables
 
 Batch = tuple[np.ndarray, np.ndarray]  # samples (kernels/corruption.py), and their negatives
 
@@ -56,8 +55,7 @@ class Step:
     ) -> Tensor:
         """Summed over the queries, from the parameters of those entities and relations."""
         model, names, hyper = objective
-        tables = split(relation_rows, model.parameters[REPLICATED])
-        of_decoder, of_encoder = tables[: len(model.relations)], tables[len(model.relations) :]
+        of_decoder, of_encoder = relation_tables(relation_rows, model)
 
         def tensor(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, device=relation_rows.device)

@@ -40,6 +40,18 @@ def _all_triples(shares: Shares) -> np.ndarray:
     return replace(shares, pooled=True).cells(0, blocks, blocks)[:, :3]
 
 
+def encoder_step(triples: int, batch_size: int, batches: int | None) -> tuple[int, int]:
+    """The size and the number of the batches in an encoder's step, on a graph of so many triples.
+
+    A step hides its own triples. With most of a small graph in it, there would be no edges to learn
+    from, so it has at most half as many samples as the graph has triples.
+    """
+    most = max(triples // 2, 1)
+    size = min(batch_size, most)
+    spare = 2 * triples // (size * _STEPS_PER_EPOCH)
+    return size, min(batches or min(max(spare, 1), _MOST_BATCHES), most // size)
+
+
 class NeuralBucketTrainer:
     """The ``BucketTrainer`` that runs PyTorch, on a CPU or a GPU."""
 
@@ -54,14 +66,18 @@ class NeuralBucketTrainer:
         self._plan, self._bucket, self._threads = plan, bucket, threads.size
         objective = Objective(model, compiled.names, plan.hyperparameters)
         self._learner = Learner(objective, compiled.rows, parameters)
-        self._graph, self._batches_per_step = None, 1
+        self._graph, self._batch_size, self._batches_per_step = None, plan.batch_size, 1
         if model.encoder:
             self._graph = EncoderGraph(self._held_triples(), bucket.rows, model.encoder.neighbors)
-            spare = 2 * int(plan.shares.sizes.sum()) // (plan.batch_size * _STEPS_PER_EPOCH)
-            self._batches_per_step = model.encoder.batches or min(max(spare, 1), _MOST_BATCHES)
+            self._batch_size, self._batches_per_step = encoder_step(
+                int(plan.shares.sizes.sum()), plan.batch_size, model.encoder.batches
+            )
 
     def _held_triples(self) -> np.ndarray:
-        """The graph, as far as the node has its rows: a group may lack a rare relation."""
+        """The graph, as far as the node has its rows.
+
+        A group may lack a rare relation, and the bucket of ``compile_ahead`` has just two entities.
+        """
         triples, bucket = _all_triples(self._plan.shares), self._bucket
         has_ends = np.maximum(triples[:, 0], triples[:, 2]) < bucket.rows
         triples = triples[has_ends & np.isin(triples[:, 1], bucket.relations)]
@@ -85,7 +101,7 @@ class NeuralBucketTrainer:
 
     def _steps(self, rates: Rates, key: StreamKey) -> Iterator[StepInputs]:
         bucket, plan = self._bucket, self._plan
-        sizes = plan.batch_size, plan.recipe.compiled.pieces.negatives
+        sizes = self._batch_size, plan.recipe.compiled.pieces.negatives
         sources = stream(*key, "order"), stream(*key, "negatives")
         # Runs would save an encoder nothing, and hide many edges of one entity at once.
         shuffle = shuffled if self._graph else self._shuffled_in_runs

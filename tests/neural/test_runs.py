@@ -11,12 +11,23 @@ import pytest
 pytest.importorskip("torch")
 
 import dtransx
+from dtransx.configurator.memory import network_bytes
+from dtransx.custom import check_gradients
 from dtransx.errors import InputError
 from dtransx.pipeline.check import check
 from dtransx.pipeline.cli import app
 from dtransx.store.run import RunFolder
 from tests import naive
-from tests.support import ARCHIPELAGO, DIM, ROOT, bits, in_process, read_triples, tiny_config
+from tests.support import (
+    ARCHIPELAGO,
+    DIM,
+    ROOT,
+    bits,
+    in_process,
+    read_triples,
+    tiny_config,
+    write_triples,
+)
 
 TUCKER = str(ROOT / "examples" / "pieces" / "tucker.py")
 ONE, TWO = ({"nodes": nodes, "threads": 1} for nodes in (1, 2))
@@ -44,9 +55,13 @@ def folder(trained, name):
     return trained(**sections(name))
 
 
-def tables_of(model):
-    tables = {name: np.asarray(table, float) for name, table in model.parameters.items()}
+def as_arrays(parameters):
+    tables = {name: np.asarray(table, float) for name, table in parameters.items()}
     return {name: table[0] if "network" in name else table for name, table in tables.items()}
+
+
+def tables_of(model):
+    return as_arrays(model.parameters)
 
 
 def ids_of(model, split):
@@ -80,6 +95,10 @@ def test_a_score_does_not_depend_on_its_batch(folder):
     assert model.score(triples)[:5].tolist() == [model.score([each])[0] for each in triples[:5]]
 
 
+BUILT_IN = pytest.mark.parametrize("name", ["conve", "rgcn"])
+
+
+@BUILT_IN
 def test_a_broken_run_resumes_on_other_workers_to_the_same_bits(
     folder, name, train, tmp_path, monkeypatch
 ):
@@ -98,6 +117,7 @@ def test_a_broken_run_resumes_on_other_workers_to_the_same_bits(
         assert bits(dtransx.run(config, side_by_side)) == bits(dtransx.load(folder))
 
 
+@BUILT_IN
 def test_an_update_starts_from_all_tables(folder, name, train, tmp_path):
     (tmp_path / "new.tsv").write_text("Newtown\troad_to\tRedford\n")
     data = ARCHIPELAGO | {"train": [ARCHIPELAGO["train"], str(tmp_path / "new.tsv")]}
@@ -126,10 +146,33 @@ def test_weights_reach_the_loss(train, tmp_path):
     columns = {"head": "h", "relation": "r", "tail": "t", "weight": "w"}
     data = {"train": str(tmp_path / "edges.csv"), "columns": columns}
     model = train(
-        **sections("rgcn", epochs=30, checkpoint_seconds=None) | {"groups": [ONE]}, data=data
+        **sections("rgcn", epochs=10, checkpoint_seconds=None) | {"groups": [ONE]}, data=data
     )
     light, heavy = model.score([row[:3] for row in rows]).reshape(-1, 2).T
     assert (heavy > light + 2).all()
+
+
+def test_on_a_tiny_graph_rgcn_still_learns_from_edges(train, tmp_path):
+    data = {"train": write_triples(tmp_path / "edges.tsv", "a r b, b r c, c r d, d r e, e r a")}
+    start, end = (
+        train(**sections("rgcn", epochs=epochs) | {"groups": [ONE]}, data=data) for epochs in (0, 1)
+    )
+    assert (np.asarray(start.parameters["blocks"]) != np.asarray(end.parameters["blocks"])).all()
+
+
+def test_rgcn_sees_held_out_edges_only_after_the_final_pass(train, tmp_path):
+    stopping = sections("rgcn", epochs=None, min_gain=9, patience=1, validate_every=1)
+    data = {"train": ARCHIPELAGO["train"]}
+    model = train(**stopping | {"groups": [ONE]}, data=data, output=tmp_path / "run")
+    triples, held_out = ids_of(model, "train"), set(model.triples("valid").itertuples(index=False))
+    is_shown = [each not in held_out for each in read_triples(ARCHIPELAGO["train"])]
+    run = RunFolder.at(tmp_path / "run")
+    manifest = run.manifest()
+    assert held_out and len(manifest.checkpoints) > 1
+    for name in manifest.checkpoints:
+        tables = as_arrays(run.checkpoint(name).parameters())
+        edges = triples if name == manifest.result else triples[is_shown]
+        np.testing.assert_allclose(tables["entities"], naive.encode(tables, edges), atol=1e-5)
 
 
 def test_an_export_has_the_network(trained, tmp_path):
@@ -190,6 +233,7 @@ def test_without_pytorch_rgcn_predicts_and_the_rest_says_what_to_install(trained
         ({}, {"groups": [{"hands": 4}]}, "groups.0.hands"),
         ({}, {"training": {"start_from": "x", "freeze": True}}, "training.freeze"),
         ({}, {"negatives": {"shared": False}}, "negatives.shared"),
+        ({}, {"negatives": {"corrupt": "bernoulli"}}, "negatives.corrupt"),
         ({}, {"loss": {"name": str(ROOT / "examples/pieces/soft_margin.py")}}, "lane form"),
         ({"inverse": False}, {}, "model.inverse"),
         ({"blocks": 5}, {}, "should divide model.dim"),
@@ -201,16 +245,48 @@ def test_what_cannot_work_is_refused_with_the_reason(model, others, message):
         check(tiny_config(model={"name": "rgcn", "dim": DIM} | model, **others))
 
 
+def test_a_run_that_does_not_fit_is_told_why_hands_cannot_help():
+    with pytest.raises(InputError, match=r"not fit: .* one node holds the table and the graph"):
+        check(tiny_config(**sections("rgcn"), cluster={"memory_limit": "400MB"}))
+
+
+def test_the_memory_plan_counts_the_whole_matrices_that_bases_form():
+    model = naive.recipe(model={"name": "rgcn", "dim": 500, "bases": 2}, loss=None).compiled.model
+    few, many = (network_bytes(model, 1000, relations, 10_000) for relations in (1, 1001))
+    assert many - few > 2 * 1000 * 500 * 500 * 4  # a matrix for each direction, at the least
+
+
+@BUILT_IN
+def test_the_built_in_networks_pass_the_checks_of_a_users(name):
+    check_gradients(naive.recipe(model={"name": name, "dim": DIM}, loss=None).compiled.model)
+
+
+MAKE, INPUT = "lambda: TuckER(dim, relation_dim, dropout)", "self.dropout(self.entity_norm(entity))"
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
         ("self.core)))", "self.core)))[:, 1:]", "forward should return a vector of model.dim"),
         ("self.core)))", "self.cor)))", r"tucker.py, line \d+: .*cor"),
-        ("lambda: TuckER(dim, relation_dim, dropout)", "dict", "should be a torch.nn.Module"),
+        (MAKE, "lambda: {}", "should be a torch.nn.Module"),
+        (MAKE, "TuckER", r"line \d+: .*network should make the module"),
+        (MAKE, "TuckER(dim, 30, 0)", "network should make the module"),
+        (MAKE, "lambda made=TuckER(dim, 30, 0): made", "a new module with new layers"),
+        ("def forward", "def query", r"needs a method forward\(self, entities, relations\)"),
+        ("entity, relation):", "head, relation, tail):", "needs a method forward"),
+        (MAKE, f"{MAKE}, Encoder((), (3,))", r"encode\(self, layer, vectors, edges\)"),
+        (MAKE, f"{MAKE}, Encoder((), 3)", "a count above 0 for each layer"),
+        (MAKE, f"{MAKE}, query=lambda e, r, side, out, dim: out.fill(0)", "different vectors"),
+        (INPUT, "entity.sigmoid().mul_(2)", "cannot find the network's gradients: .*inplace"),
+        (INPUT, "nn.functional.dropout(entity)", "its predictions would be random"),
+        (INPUT, "entity - entity.mean(dim=0)", "depends on the others in its batch"),
+        ("pairs = ", "self.register_buffer('last', entity); pairs = ", "shape of network_last"),
     ],
 )
 def test_a_mistake_in_a_users_network_is_found_before_training(tmp_path, right, wrong, message):
     path = tmp_path / "tucker.py"
-    path.write_text((ROOT / TUCKER).read_text().replace(right, wrong))
+    source = (ROOT / TUCKER).read_text().replace("custom import", "custom import Encoder,")
+    path.write_text(source.replace(right, wrong))
     with pytest.raises(InputError, match=message):
         check(tiny_config(model={"name": str(path), "dim": DIM}))

@@ -5,10 +5,14 @@ import pytest
 
 pytest.importorskip("torch")
 
+import torch
+
+from dtransx.errors import RunError
 from dtransx.kernels.training import Hyperparameters, Rows
 from dtransx.neural.edges import EncoderGraph
 from dtransx.neural.learner import Learner, StepInputs
-from dtransx.neural.step import Objective
+from dtransx.neural.optimizers import OPTIMIZERS
+from dtransx.neural.step import Objective, Step
 from tests import naive
 from tests.support import DIM, ROOT
 
@@ -129,10 +133,6 @@ def test_every_loss_and_penalty_with_weights(loss, regularizer):
 
 @pytest.mark.parametrize("name", naive.STEPS)
 def test_every_optimizer_keeps_the_state_that_the_compiled_one_does(name):
-    import torch
-
-    from dtransx.neural.optimizers import OPTIMIZERS
-
     compiled = naive.recipe(optimizer={"name": name}).compiled
     state = np.zeros(compiled.rows["entity"].size - DIM)
     ours = torch.zeros(1, len(state), dtype=float)
@@ -151,3 +151,28 @@ def test_boosts_scale_steps_and_frozen_rows_keep_their_bits():
     steps = [case.rows["entity"] - case.before["entity"] for case in (plain, boosted)]
     assert steps[0][::3].any() and not steps[1][::3].any()
     np.testing.assert_allclose(steps[1], steps[0] * factors[:, None], atol=1e-6)
+
+
+def test_a_buffer_or_a_parameter_that_the_module_replaces_is_kept(tmp_path):
+    replacing = (
+        "self.entity_norm.running_mean = torch.full_like(entity[0], 7.0); "
+        "self.core.data = self.core.data.clamp(-0.1, 0.1); pairs = "
+    )
+    path = tmp_path / "replacing.py"
+    source = (ROOT / TUCKER["name"]).read_text().replace("self.entity_norm(entity)", "entity")
+    path.write_text(source.replace("pairs = ", replacing))
+    case = Case(TUCKER | {"name": str(path)})
+    case.step()
+    before, after = case.tables(case.before), case.tables(case.rows)
+    assert (after["network_entity_norm_running_mean"] == 7).all()
+    moved = after["network_core"] - before["network_core"].clip(-0.1, 0.1)
+    assert 1e-4 < np.median(abs(moved)) < 0.1
+
+
+def test_a_full_gpu_is_one_message(monkeypatch):
+    def allocate(*_):
+        raise torch.cuda.OutOfMemoryError("tried to allocate 9 GiB")
+
+    monkeypatch.setattr(Step, "loss", allocate)
+    with pytest.raises(RunError, match=r"memory is full .*9 GiB.* training.batch_size"):
+        Case(CONVE).step()

@@ -113,13 +113,13 @@ def check_gradients(piece: Model | Loss | Optimizer | Regularizer) -> None:
     """Raise ``GradientError`` unless the piece's gradients agree with finite differences.
 
     An optimizer has none, and must take its first step downhill. PyTorch finds a network's,
-    which must only give vectors of the right size.
+    so that is only tried on a few rows.
     """
     rng = np.random.default_rng(0)
     if isinstance(piece, NeuralModel):
-        from dtransx.neural.inference import try_network
+        from dtransx.neural.checks import check_network
 
-        try_network(piece, rng)
+        check_network(piece, rng)
     elif isinstance(piece, Model):
         _check_model(piece, rng)
     elif isinstance(piece, Loss):

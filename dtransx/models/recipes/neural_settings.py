@@ -10,7 +10,7 @@ from dtransx.neural.model import NeuralModel
 # They lie over the defaults of the loss, and under the model's own recipe.
 NEURAL_DEFAULTS: Raw = {
     "model": {"inverse": True},
-    "negatives": {"count": 1024, "shared": True},
+    "negatives": {"count": 1024, "shared": True, "corrupt": "uniform"},
     "regularizer": {"name": "none"},
     "optimizer": {"name": "adagrad", "lr": 0.05, "relation_lr": 0.01},
     "training": {"batch_size": 512, "patience": 3, "min_gain": 0.01},
@@ -28,6 +28,7 @@ def _refuse_compiled_routines(settings: Settings) -> None:
             )
     for key, is_stated, reason in (
         ("model.inverse", not settings.model.inverse, "finds heads through inverse relations"),
+        ("negatives.corrupt", negatives.corrupt != "uniform", "replaces both heads and tails"),
         ("negatives.shared", not negatives.shared, "scores a batch against one set of negatives"),
         ("negatives.kept", negatives.kept, "takes the gradients of all its negatives"),
     ):
