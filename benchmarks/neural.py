@@ -31,7 +31,7 @@ from dtransx.trainer.neural_trainer import NeuralBucketTrainer
 
 MODELS = ["conve", "rgcn"]
 GRAPHS = ["umls", "nations", "codex-s"]
-MERGE_GRAPH, MERGE_EPOCHS = "codex-s", 12
+MERGE_GRAPH, MERGE_EPOCHS = "codex-s", 8
 EPOCHS = {
     "ConvE, 8 channels": {"name": "conve", "dim": 200, "channels": 8},
     "ConvE, 32 channels": {"name": "conve", "dim": 200, "channels": 32},
@@ -85,7 +85,7 @@ def _merged_by(rule: Callable[..., np.ndarray], output: Path, groups: int) -> di
         merged = merge(plan, kind, block, versions)
         if kind == DENSE:
             seen["first"] = first = versions[0]
-            start = seen.get("start", merged)
+            start = seen.get("start", merged)  # unknown at the first merge
             for column in plan.recipe.compiled.rows[DENSE].parameters():
                 if "running" not in column.name and "tracked" not in column.name:
                     own = np.s_[:, column.start : column.stop]

@@ -15,7 +15,11 @@ from dtransx.models import distmult
 from dtransx.neural.model import Encoder, NeuralModel
 
 RECIPES: dict[str, Any] = {
-    "softmax": {"model": {"dim": 100}, "optimizer": {"lr": 0.1, "relation_lr": 0.1}}
+    "softmax": {
+        "model": {"dim": 100},
+        "regularizer": {"name": "n3", "weight": 0.01},
+        "optimizer": {"lr": 0.1, "relation_lr": 0.1},
+    }
 }
 
 _BLOCK = 20  # numbers at most, unless the count of blocks is stated
