@@ -1,4 +1,4 @@
-# ConvE on FB15k-237. It needs the neural extra.
+# ConvE on FB15k-237, which it overfits without the strong penalty. It needs the neural extra.
 data: {name: fb15k237}
 model: {name: conve, dim: 200, channels: 8, input_dropout: 0.2, hidden_dropout: 0.2}
 negatives: {count: 1024}
