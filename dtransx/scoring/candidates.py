@@ -16,7 +16,6 @@ from dtransx.scoring.lookup import ids_of
 from dtransx.scoring.scan import AllowedEntities, Span
 from dtransx.scoring.typed import TypedEntities
 from dtransx.store.graph import INHERITED, StoredGraph
-from dtransx.store.types import EntityTypes
 
 SEEN, TYPES = "seen", "types"
 _MOST_HELD = 1 << 22  # known answers, and as many seen entities
@@ -92,13 +91,12 @@ class Candidates:
     def _allowed(self, relations: np.ndarray, entities: range) -> AllowedEntities | None:
         if self.only_seen:
             learned = known_triples(self._graph, *self._graph.learned)
-            types = self._graph.types if self._graph.has_types else None
-            return _SeenEntities(learned, relations, entities, types)
+            return _SeenEntities(learned, relations, entities)
         return self.fixed
 
     @cached_property
     def fixed(self) -> AllowedEntities | None:
-        """Those that a list or the types allow."""
+        """Those that a list or the types allow. Seen entities always have the right type."""
         ids = None
         if self._labels is not None:
             ids = ids_of(self._graph.entities, self._labels, "entity", "candidates: ")
@@ -132,20 +130,11 @@ class _ListedEntities(_SortedEntities):
 
 
 class _SeenEntities(_SortedEntities):
-    """The entities of a span that some triples have on each side of some relations.
-
-    With ``types``, those that a stray triple has put there are left out.
-    """
+    """The entities of a span that some triples have on each side of some relations."""
 
     depends_on_role = True
 
-    def __init__(
-        self,
-        parts: Iterable[np.ndarray],
-        relations: np.ndarray,
-        span: range,
-        types: EntityTypes | None,
-    ) -> None:
+    def __init__(self, parts: Iterable[np.ndarray], relations: np.ndarray, span: range) -> None:
         found = [np.empty(0, np.int64)]
         for part in parts:
             triples = part[np.isin(part[:, 1], relations)]
@@ -154,8 +143,6 @@ class _SeenEntities(_SortedEntities):
                 inside = (ids >= span.start) & (ids < span.stop)
                 found.append(np.unique((roles << 32 | ids)[inside]))
         pairs = np.unique(np.concatenate(found))
-        if types:
-            pairs = pairs[types.fit(pairs >> 32, pairs & 0xFFFFFFFF)]
         self._roles, self._ids = pairs >> 32, pairs & 0xFFFFFFFF
 
     def _all(self, relation: int, side: int) -> np.ndarray:

@@ -127,8 +127,8 @@ def _type_warnings(graph: StoredGraph) -> Iterator[str]:
     ]
     if strays:
         yield (
-            f"data.types: so rare that they count as mistakes, and are not offered: {_some(strays)}"
-            "; if one is right, give its entities a usual type of that position too"
+            f"data.types: so rare that they may be mistakes: {_some(strays)}; predict offers "
+            "every entity of such a type, unless you remove those triples"
         )
     if count := summary.get("test_misfits"):
         yield (

@@ -8,7 +8,7 @@ import pytest
 
 import dtransx
 from dtransx.errors import InputError
-from dtransx.scoring.explain import KNOWN, WRONG_TYPE
+from dtransx.scoring.explain import WRONG_TYPE
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.model import TrainedModel
 from tests.evidence.conftest import TRAIN, WITH_EVIDENCE, frame, rows_of
@@ -26,13 +26,12 @@ ENDS = {
 }
 KINDS = {label: kind for h, r, t in TRAIN for label, kind in zip((h, t), ENDS[r], strict=True)}
 TOWNS = {label for label, kind in KINDS.items() if kind == "town"}
-STRAY = ("Alder Island", "exports", "honey")
 
 
 @pytest.fixture(scope="module")
 def run(trained):
     known = {"types": pd.DataFrame(KINDS.items(), columns=["id", "type"]), "undirected": "road_to"}
-    return trained(**WITH_EVIDENCE, data=ARCHIPELAGO | known | {"train": frame([*TRAIN, STRAY])})
+    return trained(**WITH_EVIDENCE, data=ARCHIPELAGO | known)
 
 
 @pytest.fixture(scope="module")
@@ -95,9 +94,8 @@ def rated(run, cli, path, triples):
 
 def test_a_triple_of_other_types_has_no_chance(run, model, cli, tmp_path):
     triples = [("honey", "exports", "rope"), ("Deepfield", "exports", "Eastbay")]
-    given = rated(run, cli, tmp_path / "asked.parquet", [STRAY, *triples])
-    assert (given["probability"][0], given["reason"][0]) == (1, KNOWN)
-    for found in (given[1:], model.predict(head="honey", relation="exports")):
+    given = rated(run, cli, tmp_path / "asked.parquet", triples)
+    for found in (given, model.predict(head="honey", relation="exports")):
         assert not found["probability"].any() and set(found["reason"]) == {WRONG_TYPE}
 
 

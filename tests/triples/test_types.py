@@ -64,9 +64,8 @@ def test_entities_without_a_type_are_a_type_and_a_warning(load, write):
 
 
 def test_an_untyped_entity_is_offered_wherever_its_neighbours_type_is(load, write):
-    typed = [
-        row for row in TYPES if row[0] != "zinc"
-    ]  # it binds as a drug does, and treats nothing
+    # Zinc binds as a drug does, and treats nothing.
+    typed = [row for row in TYPES if row[0] != "zinc"]
     graph = load(train=write("g.tsv", FACTS), types=write("types.tsv", tsv(typed)))
     assert allowed(graph, "treats", "head") == {"aspirin", "insulin", "zinc"}
     assert allowed(graph, "treats", "tail") == {"pain", "diabetes"}
@@ -75,13 +74,13 @@ def test_an_untyped_entity_is_offered_wherever_its_neighbours_type_is(load, writ
 @pytest.mark.parametrize(
     ("odd", "genes", "is_stray"), [(2, 50, True), (4, 50, False), (2, 3, False)]
 )
-def test_a_few_wrong_triples_bring_in_no_type(load, write, odd, genes, is_stray):
+def test_a_rare_type_is_offered_and_named(load, write, odd, genes, is_stray):
     facts = [(f"drug{n}", "treats", f"disease{n % 7}") for n in range(120)]
     facts += [("drug0", "binds", f"gene{n}") for n in range(genes)]
     facts += [("drug1", "treats", f"gene{n}") for n in range(odd)]
     types = [(label, label.rstrip("0123456789")) for fact in facts for label in fact[::2]]
     graph = load(train=write("g.tsv", tsv(facts)), types=write("types.tsv", tsv(types)))
-    assert len(allowed(graph, "treats", "tail")) == (7 if is_stray else 7 + genes)
+    assert len(allowed(graph, "treats", "tail")) == 7 + genes
     assert ("gene as the tail of treats (2 triples)" in "".join(warnings(graph))) == is_stray
 
 

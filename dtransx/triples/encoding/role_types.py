@@ -51,7 +51,7 @@ def _cover(sets: TypeSets, seen: np.ndarray, counts: np.ndarray, sizes: np.ndarr
 def _strays(
     sets: TypeSets, seen: np.ndarray, counts: np.ndarray, sizes: np.ndarray, cover: list[int]
 ) -> dict[int, int]:
-    """The types of a cover that only a few mistakes need, and how many triples need each.
+    """The types of a cover that so few triples need that those may be wrong, and their counts.
 
     A type with few entities cannot have many triples, and a long tail of rare types is no mistake.
     """
@@ -77,13 +77,15 @@ def _with_untyped(keys: NDArray[np.int64]) -> NDArray[np.int64]:
 def types_of_roles(
     sets: TypeSets, ends: Ends, sizes: np.ndarray
 ) -> tuple[NDArray[np.int64], list[tuple[int, int, int]]]:
-    """As `EntityTypes.of_roles`; and the role, type and triples of each stray that is left out."""
+    """As `EntityTypes.of_roles`; and the role, type and triples of each stray, for a warning.
+
+    A stray stays among the role's types: it may be right, and the vectors can rank it low.
+    """
     roles, seen = ends.keys >> 32, ends.keys & 0xFFFFFFFF
-    keys, left_out = [], []
+    keys, strays = [], []
     for first, stop in pairwise([*np.flatnonzero(starts(roles)).tolist(), len(roles)]):
         role, own = int(roles[first]), (sets, seen[first:stop], ends.counts[first:stop], sizes)
         cover = _cover(*own)
-        strays = _strays(*own, cover)
-        keys += [role << 32 | each for each in cover if each not in strays]
-        left_out += [(role, *each) for each in strays.items()]
-    return _with_untyped(np.array(keys, np.int64)), left_out
+        keys += [role << 32 | each for each in cover]
+        strays += [(role, *each) for each in _strays(*own, cover).items()]
+    return _with_untyped(np.array(keys, np.int64)), strays
