@@ -158,7 +158,7 @@ def test_only_an_earlier_export_is_replaced(run, cli, tmp_path):
         "manifest.json",
         "relations.tsv",
     ]
-    with pytest.raises(InputError, match=r"no training\.start_from"):
+    with pytest.raises(InputError, match=r"no run in training\.start_from"):
         cli("export", run, "--output", tmp_path, "--changed")
 
     (tmp_path / "notes.txt").write_text("mine")
