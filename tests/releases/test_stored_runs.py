@@ -146,3 +146,15 @@ def test_types_weights_and_a_table_of_vectors_are_kept(folder, expected, client)
     given = pd.read_csv(folder / "vectors.csv", header=None, index_col=0).drop("n99")
     close(longer.entity_vectors[longer.entities.find(given.index)], given)
     assert longer.metrics["training"]["epochs"] == 5
+
+
+@pytest.mark.parametrize("folder", range(2, FORMAT + 1), indirect=True)
+@pytest.mark.parametrize("name", ["conve", "rgcn"])
+def test_a_network_gives_the_same_answers_and_trains_on(name, folder, expected, client):
+    pytest.importorskip("torch")
+    found = dtransx.load(folder / name).predict(head="n3", relation="next", k=3)
+    assert found["tail"].tolist() == expected[name]["tails"]
+    close(found["score"], expected[name]["scores"])
+
+    longer = stages.run(folder / f"{name}.yaml", ["training.epochs=5", "evidence=false"], client)
+    assert longer.metrics["training"]["epochs"] == 5

@@ -1,0 +1,7 @@
+data: {train: train.tsv, valid: valid.tsv}
+model: {name: conve, dim: 8, channels: 2}
+training: {epochs: 4, blocks: 2}
+groups:
+  - {nodes: 1, threads: 1}
+cluster: {workers: 1, dashboard: "127.0.0.1:0"}
+output: conve
