@@ -77,11 +77,10 @@ def _normalize(raw: Raw, base: Path) -> Raw:
         raw["data"] = anchor(raw["data"], base)
     if "output" in raw:
         raw["output"] = run_path(raw["output"], base, "output")
-    start = (
-        training.get("start_from") if isinstance(training := raw.get("training"), dict) else None
-    )
-    if isinstance(start, str) and start != FRAME:
-        raw["training"]["start_from"] = run_path(start, base, "training.start_from")
+    if isinstance(training := raw.get("training"), dict):
+        start = training.get("start_from")
+        if isinstance(start, str) and start != FRAME:
+            training["start_from"] = run_path(start, base, "training.start_from")
     for kind in PIECES:
         if isinstance(raw.get(kind), str):
             raw[kind] = {"name": raw[kind]}

@@ -20,12 +20,11 @@ from dtransx.store.graph import COLUMNS, StoredGraph
 from dtransx.store.labels import TEXT, Labels
 from dtransx.triples.reading.counts import RowCounts, RowError
 from dtransx.triples.reading.files import open_seekable, reading_from_start
-from dtransx.triples.reading.formats.parquet import as_text
+from dtransx.triples.reading.formats.parquet import as_text, is_list
 from dtransx.triples.reading.text import FilePart, Text, open_text
 
 SIDES = {"tail_neg": TAIL, "head_neg": HEAD}
 _SCHEMA = pa.schema(dict.fromkeys(COLUMNS, TEXT) | dict.fromkeys(SIDES, pa.large_list(TEXT)))
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _WANTED = "head, relation and tail, and a list of labels in tail_neg, head_neg or both"
 _ROWS_AT_ONCE, _BATCH_BYTES, _BATCH_ROWS = 256, 32 << 20, 8192
 
@@ -74,7 +73,7 @@ def _parquet_tables(text: Text) -> Iterator[pa.Table]:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         types = {field.name: field.type for field in parquet.schema_arrow}
         sides = [key for key in SIDES if key in types and types[key] != pa.null()]
-        has_lists = sides and all(isinstance(types[key], _LISTS) for key in sides)
+        has_lists = sides and all(is_list(types[key]) for key in sides)
         if not (has_lists and types.keys() >= {*COLUMNS}):
             raise InputError(f"{shown(text.path)} should have the columns {_WANTED}")
         for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[*COLUMNS, *sides]):

@@ -126,18 +126,17 @@ class Predictor:
         order = np.lexsort((sides, queries[:, 1]))
         given = np.where(sides == HEAD, queries[:, 2], queries[:, 0])[order]
         roles = np.column_stack([queries[:, 1], sides])[order]
-        left_out = self.left_out
         probabilities = np.full((len(queries), self._k), np.nan)
         if evidence := self.loaded.evidence:
             from dtransx.scoring.answers import Offer, best_answers
 
-            offer = Offer(self._spans, self.graph.learned, left_out, self._may_loop)
+            offer = Offer(self._spans, self.graph.learned, self.left_out, self._may_loop)
             found = best_answers(evidence, np.column_stack([given, roles @ [2, 1]]), self._k, offer)
             top, at = TopK.empty(len(queries), self._k), (found.rows, found.places())
             top.ids[at], top.scores[at], probabilities[at] = found[1:4]
         else:
             barred = np.where(self._may_loop[roles[:, 0]], NOBODY, given)
-            spans = self._spans(given, roles, left_out)
+            spans = self._spans(given, roles, self.left_out)
             top = top_entities(self._embedding, given, roles, self._k, spans, barred)
         unsorted = order.argsort()
         return top.ids[unsorted], top.scores[unsorted], probabilities[unsorted]

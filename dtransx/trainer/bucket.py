@@ -10,13 +10,19 @@ from dtransx.configurator.memory import KEPT_BYTES_PER_TRIPLE
 from dtransx.configurator.shares import Shares
 from dtransx.grid import Grid
 from dtransx.kernels.compiling import kernel
-from dtransx.kernels.corruption import copy_weight, weight_columns
+from dtransx.kernels.corruption import copy_weight
 from dtransx.kernels.rejection import Known, Pool, known_triples
+from dtransx.kernels.streams import Bits, stream
 from dtransx.kernels.threads import ThreadPool
 
 _RUNS_PER_HAND = 4
 
 StreamKey = tuple[int | str, ...]  # the seed and the position in a run that name a random stream
+
+
+def sample_sources(key: StreamKey) -> tuple[Bits, Bits]:
+    """The streams that decide the order of a bucket's samples, and their negatives."""
+    return stream(*key, "order"), stream(*key, "negatives")
 
 
 class Assignment(NamedTuple):
@@ -95,11 +101,6 @@ class Bucket:
     @property
     def triples(self) -> np.ndarray:
         return self.records[:, :3]
-
-    @property
-    def weights(self) -> np.ndarray | None:
-        """The factor on each triple's loss, if the graph has weights."""
-        return self.records[:, 3].view(np.float32) if weight_columns(self.records) else None
 
     @cached_property
     def known(self) -> Known:

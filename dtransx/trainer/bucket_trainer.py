@@ -32,7 +32,7 @@ class BucketTrainer(Protocol):
     def train(self, rates: Rates, key: StreamKey) -> float:
         """Train every triple once, and return the summed loss. The bucket may be empty.
 
-        Each triple's loss, with its penalty, is multiplied by any ``bucket.weights``.
+        Each triple's loss, with its penalty, is multiplied by any weight in ``bucket.records``.
         Random numbers come from ``stream(*key, ...)`` alone, so that a repeated task agrees.
         """
 

@@ -21,7 +21,7 @@ from dtransx.kernels.training import Hyperparameters, Rates, Rows
 from dtransx.merger.rule import merge_copies
 from dtransx.models.recipes.recipe import Recipe
 from dtransx.shards.replica import LocalCopy
-from dtransx.trainer.bucket import Bucket, StreamKey
+from dtransx.trainer.bucket import Bucket, StreamKey, sample_sources
 from dtransx.trainer.schedule import deal, inner_parts, schedule
 
 _LARGE_TABLE = 1 << 19  # bytes
@@ -71,7 +71,7 @@ class CpuBucketTrainer:
         compiled, bucket = self._compiled, self._bucket
         largest = min(self._plan.batch_size, 2 * len(bucket.triples))
         sizes = largest, compiled.pieces.negatives
-        sources = stream(*key, "order"), stream(*key, "negatives")
+        sources = sample_sources(key)
         batches = shared_batches(bucket.records, bucket.pools, bucket.pool_of_row, sizes, sources)
         tables, hyperparameters = (self._entities, self._relations), self._plan.hyperparameters
         loss = compiled.routine(*tables, batches, largest, rates, hyperparameters, self._threads)

@@ -14,10 +14,10 @@ from dtransx.cuda.corruption import (
 from dtransx.grid import PARTITIONED, REPLICATED
 from dtransx.kernels.corruption import FIRST_NEGATIVE
 from dtransx.kernels.rejection import first_rows
-from dtransx.kernels.streams import Bits, stream
+from dtransx.kernels.streams import Bits
 from dtransx.kernels.threads import ThreadPool
 from dtransx.kernels.training import Rates, Rows
-from dtransx.trainer.bucket import Bucket, StreamKey
+from dtransx.trainer.bucket import Bucket, StreamKey, sample_sources
 from dtransx.trainer.plan import TrainingPlan
 
 _NUMBERS_PER_CALL = 1 << 24
@@ -41,7 +41,7 @@ class CudaBucketTrainer:
     def train(self, rates: Rates, key: StreamKey) -> float:
         if not len(self._bucket.triples):
             return 0.0
-        sources = stream(*key, "order"), stream(*key, "negatives")
+        sources = sample_sources(key)
         if self._compiled.shared:
             return self._shared(rates, sources)
         return self._per_sample(rates, sources)

@@ -19,7 +19,7 @@ from dtransx.neural.inference import encode_entities
 from dtransx.neural.learner import Learner, StepInputs
 from dtransx.neural.model import NeuralModel
 from dtransx.neural.step import Objective
-from dtransx.trainer.bucket import Bucket, StreamKey
+from dtransx.trainer.bucket import Bucket, StreamKey, sample_sources
 from dtransx.trainer.plan import TrainingPlan
 
 # An encoder's step costs much the same for one batch as for many, but learning needs steps.
@@ -102,7 +102,7 @@ class NeuralBucketTrainer:
     def _steps(self, rates: Rates, key: StreamKey) -> Iterator[StepInputs]:
         bucket, plan = self._bucket, self._plan
         sizes = self._batch_size, plan.recipe.compiled.pieces.negatives
-        sources = stream(*key, "order"), stream(*key, "negatives")
+        sources = sample_sources(key)
         # Runs would save an encoder nothing, and hide many edges of one entity at once.
         shuffle = shuffled if self._graph else self._shuffled_in_runs
         pools = bucket.pools, bucket.pool_of_row

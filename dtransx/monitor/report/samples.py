@@ -34,10 +34,12 @@ def predictions(split: str, triples: np.ndarray | None, loaded: LoadedRun) -> li
 
     Without ``triples``, they are training triples, and no answer is left out.
     """
-    graph, predictor = loaded.graph, blind_to(loaded, split, SEARCHED)
+    graph = loaded.graph
     if triples is None:
         triples = choose(split_triples(graph, split, 1000))
         predictor = Predictor(loaded, SEARCHED, True, None)
+    else:
+        predictor = blind_to(loaded, split, SEARCHED)
     queries = triples.astype(np.int64)
     queries[:, 2] = OPEN
     (found,) = predictor.answer(queries)

@@ -21,7 +21,7 @@ from dtransx.triples.describe import counted
 from dtransx.triples.reading.columns.names import normal
 from dtransx.triples.reading.counts import RowCounts, RowError, escape
 from dtransx.triples.reading.files import open_raw, open_seekable, reading
-from dtransx.triples.reading.formats.parquet import as_text
+from dtransx.triples.reading.formats.parquet import as_text, is_list
 from dtransx.triples.reading.text import FilePart, open_text
 from dtransx.triples.rows import mix
 
@@ -76,15 +76,11 @@ def _numbers(line: int, cells: list[str], others: set[int]) -> np.ndarray:
         raise RowError(line, problem) from None
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
 def _label_column(schema: pa.Schema) -> str:
     """A wrong guess could match row numbers with numeric labels, so a doubt is an error."""
     if "label" in schema.names:
         return "label"
-    kinds = {field.name: field.type for field in schema if not _is_list(field.type)}
+    kinds = {field.name: field.type for field in schema if not is_list(field.type)}
     names = [name for name, kind in kinds.items() if not pa.types.is_floating(kind)]
     if not names:
         raise RowError(0, "it has no column of labels; name one label")
@@ -183,7 +179,7 @@ class VectorTable:
                 raise RowError(0, "several of its columns have the same name")
             label, rows = _label_column(table.schema), np.arange(len(table)) + done + 1
             columns = {name: pa.chunked_array(table[name]) for name in table.column_names}
-            if lists := [name for name in columns if _is_list(columns[name].type)]:
+            if lists := [name for name in columns if is_list(columns[name].type)]:
                 vectors = columns["vector" if "vector" in lists else lists[0]]
                 self._require_width(pc.list_value_length(vectors).fill_null(0).to_numpy(), rows)
                 numbers = [pc.list_flatten(vectors)]

@@ -29,6 +29,10 @@ from dtransx.triples.reading.text import FilePart
 PIECE_ROWS = 1_000_000
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
 def as_text(column: pa.Array) -> pa.Array:
     """Raises one of Arrow's errors for a type that has no text."""
     if pa.types.is_dictionary(column.type):
