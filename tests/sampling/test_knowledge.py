@@ -1,5 +1,3 @@
-import tracemalloc
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -7,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from dtransx.sampling import KnowledgeGraph, NeighborSampler, NodeSamplerInput
+from tests.memory import peak_memory
 
 TRIPLES = [("nan", "r", "007"), ("7", "NA", "北京 市"), ("007", "r", "007"), ("nan", "r", "007")]
 FRAME = pd.DataFrame(TRIPLES, columns=["head", "relation", "tail"])
@@ -80,11 +79,11 @@ def test_inverse_relations():
 
 def test_memory_does_not_grow_with_relations_times_entities():
     triples = np.random.default_rng(0).integers((100_000, 500, 100_000), size=(20_000, 3))
-    NeighborSampler(KnowledgeGraph(triples[:1]), [1]).sample_from_nodes(NodeSamplerInput([0]))
-    tracemalloc.start()
-    sampler = NeighborSampler(KnowledgeGraph(triples), [-1])
-    out = sampler.sample_from_nodes(NodeSamplerInput(triples[:, 0]))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+
+    def sample():
+        sampler = NeighborSampler(KnowledgeGraph(triples), [-1])
+        return sampler.sample_from_nodes(NodeSamplerInput(triples[:, 0]))
+
+    out, peak = peak_memory(sample)
     assert sum(map(len, out.row.values())) == len(triples)
     assert peak < 20e6  # an index for each relation would take 400 MB

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 
 from dtransx import sampling
 from dtransx.sampling import EdgeSamplerInput, Graph, NeighborSampler, NodeSamplerInput
+from tests.memory import peak_memory
 from tests.sampling.reference import (
     by_hop,
     check_sample,
@@ -166,11 +166,7 @@ def test_a_complete_graph_is_exhausted():
 
 def test_a_batch_allocates_nothing_by_the_number_of_nodes():
     sampler = NeighborSampler(Graph([[0, 1], [1, 4_999_999]]), [2, 2], with_edge=True)
-    sampler.sample_from_nodes(NodeSamplerInput([0]))
-    tracemalloc.start()
-    out = sampler.sample_from_nodes(NodeSamplerInput([0]))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    out, peak = peak_memory(sampler.sample_from_nodes, NodeSamplerInput([0]))
     assert out.node.tolist() == [0, 1, 4_999_999]
     assert peak < 100_000
 

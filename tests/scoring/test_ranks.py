@@ -101,8 +101,7 @@ def test_ten_queries_against_five_million_known_triples():
         return np.random.default_rng(number).integers(0, (10**5, 3, 10**5), (50_000, 3), np.int32)
 
     given, roles, _, _ = TripleQueries.of(part(0)[:10])
-    with peak_memory() as peak:
-        known = known_answers(map(part, range(100)), given, roles)
-    assert peak() < 6e6  # the graph has 60 MB
+    known, peak = peak_memory(lambda: known_answers(map(part, range(100)), given, roles))
+    assert peak < 6e6  # the graph has 60 MB
     assert (known.stops - known.starts).min() >= 1
     assert 20 * 10 < len(known.ids) < 20 * 25  # 17 answers to a query, on average

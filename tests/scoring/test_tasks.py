@@ -76,7 +76,7 @@ def test_many_entities_and_test_triples_in_a_small_worker(embed, client, monkeyp
     workers = [Worker("small", "here", 8, 10**9)]
     monkeypatch.setattr(tasks, "task_budget", lambda _: task_budget(workers))
     monkeypatch.setattr(tasks, "_SCORES_PER_TASK", 1 << 28)
-    with peak_memory() as peak:
-        found = tasks.rank_triples(DaskExecutor(client), embedding, [test].copy, test, "rank")
-    assert peak() < task_budget(workers) < 10**8
+    arguments = DaskExecutor(client), embedding, [test].copy, test, "rank"
+    found, peak = peak_memory(tasks.rank_triples, *arguments)
+    assert peak < task_budget(workers) < 10**8
     np.testing.assert_array_equal(found[::50], wanted)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from dtransx.store.checkpoint import CheckpointWriter, TableGroup
 from dtransx.store.faults import DamageError
 from dtransx.store.folder import Folder
 from dtransx.store.run import RunFolder
+from tests.memory import peak_memory
 
 CONTENT = np.random.default_rng(0).bytes(1_500_000)
 
@@ -155,13 +155,9 @@ def test_zarr_makes_no_copy_of_a_block(tmp_path):
     checkpoint = writer.finish(
         writer.write("entity", 0, rows) | writer.write("entity", 1, rows), {}
     )
-    tracemalloc.start()
-    try:
-        writer.write("entity", 0, rows)
-        checkpoint.read(columns, 0, rows)
-        assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 2
-    finally:
-        tracemalloc.stop()
+    _, writing = peak_memory(writer.write, "entity", 0, rows)
+    _, reading = peak_memory(checkpoint.read, columns, 0, rows)
+    assert max(writing, reading) < rows.nbytes / 2
 
 
 def test_a_query_does_not_load_zarr(finished):

@@ -67,18 +67,16 @@ def test_hubs_that_span_many_ranges(write, load, tiny_limits):
 
 def test_no_task_outgrows_its_budget_under_skew(write, load, monkeypatch):
     path, budget = write("t", with_hubs(150_000)), 2 << 20
-    load(train=write("small", with_hubs(300)), split=HELD_OUT)  # for the imports
     monkeypatch.setattr(LocalExecutor, "task_budget", budget)
     monkeypatch.setattr("dtransx.triples.reading.text.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("dtransx.triples.shuffle.scratch.PAGE", 128)
     monkeypatch.setattr("dtransx.store.labels.PAGE", 1024)
-    stream, peaks = LocalExecutor.stream, {}
+    peaks = {}
 
     def measured(tasks, name, function, calls):
         for call in calls:
-            with peak_memory() as peak:
-                (result,) = stream(tasks, name, function, [call])
-            peaks[name] = max(peak(), peaks.get(name, 0))
+            result, peak = peak_memory(function, *call)
+            peaks[name] = max(peak, peaks.get(name, 0))
             yield result
 
     monkeypatch.setattr(LocalExecutor, "stream", measured)

@@ -5,7 +5,6 @@ import itertools
 import os
 import subprocess
 import sys
-import tracemalloc
 
 import pytest
 
@@ -13,6 +12,7 @@ from dtransx.errors import InputError
 from dtransx.triples.describe import describe, warnings
 from dtransx.triples.reading import ingest
 from dtransx.triples.reading.text import MAX_LINE
+from tests.memory import peak_memory
 from tests.triples.support import COMPRESSORS, HEADER, made_up, quoted, read, stored, tsv
 
 TWO = [("a", "r", "b"), ("c", "q", "d")]
@@ -339,13 +339,13 @@ def test_compression_whole_joined_and_cut_off(suffix, write):
 
 def test_an_endless_line_is_refused_in_bounded_memory(write):
     path = write("t.gz", gzip.compress(b"a\tr\tb\n") + gzip.compress(b"x" * MAX_LINE) * 200)
-    tracemalloc.start()
-    try:
+
+    def refused():
         with pytest.raises(InputError, match=r"t\.gz, line 2: the line is longer than the limit"):
             read(path)
-        assert tracemalloc.get_traced_memory()[1] < 5 * MAX_LINE
-    finally:
-        tracemalloc.stop()
+
+    _, peak = peak_memory(refused)
+    assert peak < 5 * MAX_LINE
 
 
 @pytest.mark.parametrize(
