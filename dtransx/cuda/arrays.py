@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dtransx.errors import RunError
+from dtransx.errors import OutOfMemoryError
 
 Array = Any
 
@@ -29,10 +29,7 @@ def enough_memory() -> Iterator[None]:
     except MemoryError as error:
         if not type(error).__module__.startswith("cupy"):
             raise
-        raise RunError(
-            f"a GPU's memory is full ({error}). Does another program use it? If not, start anew "
-            "with more groups.N.hands"
-        ) from None
+        raise OutOfMemoryError.of_gpu(error) from None
 
 
 def each_array(change: Callable[[Any], Any], value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dtransx.errors import RunError
+from dtransx.errors import OutOfMemoryError, RunError
 from dtransx.grid import DENSE, PARTITIONED, REPLICATED
 from dtransx.kernels.rows import Row
 from dtransx.kernels.training import Rows
@@ -44,10 +44,7 @@ def _enough_memory() -> Iterator[None]:
     try:
         yield
     except torch.cuda.OutOfMemoryError as error:
-        raise RunError(
-            f"a GPU's memory is full ({error}). Does another program use it? If not, start anew "
-            "with a lower training.batch_size"
-        ) from None
+        raise OutOfMemoryError.of_gpu(error, "a lower training.batch_size") from None
 
 
 class _Table:

@@ -10,7 +10,7 @@ from distributed import KilledWorker
 from dtransx.cluster.dask_executor import DaskExecutor
 from dtransx.cluster.internals import closed_client_error
 from dtransx.cluster.worker import ClusterLostError, LostWorker, LostWorkError
-from dtransx.errors import RunError
+from dtransx.errors import OutOfMemoryError, RunError
 from dtransx.monitor.progress import Monitor
 from dtransx.store.faults import room_for_libraries
 from dtransx.store.run import RunFolder
@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 # In a row, within one stage and with no new checkpoint between them
 _MOST_FAILURES, _MOST_OVERFLOWS = 8, 3
 _LOST_WORK = (LostWorkError, KilledWorker, CancelledError, closed_client_error())
+IS_KEPT = ". The last checkpoint is kept, and the same command resumes from it"
 
 
 def _cause(error: Exception) -> str:
@@ -56,16 +57,13 @@ class Recovery:
         manifest = self._run.manifest()
         return (manifest.finishing or manifest.last) if manifest else None
 
-    def _stop(self, cause: object) -> RunError:
-        kept = ". The last checkpoint is kept, and the same command resumes from it"
-        return RunError(f"{cause}{kept if self._run.has_published else ''}")
+    def _stop(self, cause: object, kind: type[RunError] = RunError) -> RunError:
+        return kind(f"{cause}{IS_KEPT if self._run.has_published else ''}")
 
     def _out_of_memory(self, cause: object) -> RunError:
         limit = "cluster.memory_limit" if self._executor.local else "the workers' --memory-limit"
-        return self._stop(
-            f"out of memory: {cause}. Raise {limit}, or start anew with a higher groups.N.hands, "
-            "which keeps less of the model in memory"
-        )
+        remedy = f"Raise {limit}, or start anew with {OutOfMemoryError.SMALLER_MODEL}"
+        return self._stop(f"out of memory: {cause}. {remedy}", OutOfMemoryError)
 
     def _await_workers(self) -> list[LostWorker]:
         try:

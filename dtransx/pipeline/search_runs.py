@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from dtransx.errors import InputError, RunError
+from dtransx.errors import InputError, OutOfMemoryError, RunError
 from dtransx.monitor.search import SearchProgress
 from dtransx.pipeline.configure import RunPlan
+from dtransx.pipeline.recovery import IS_KEPT
 from dtransx.pipeline.request import Request
 from dtransx.pipeline.resume import begin_or_resume, refuse_changed_origin
 from dtransx.pipeline.session import Session
@@ -40,7 +41,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def failed(cls, error: object) -> "Outcome":
-        return cls(FAILED, [], error=str(error))
+        return cls(FAILED, [], error=str(error).removesuffix(IS_KEPT))  # the search removes it
 
     def __str__(self) -> str:
         if self.state == STOPPED:
@@ -88,7 +89,7 @@ def try_out(
         plan, manifest = plan_run(session, request, manifest)
     except DamageError:
         raise
-    except InputError as error:
+    except (InputError, OutOfMemoryError) as error:
         return Outcome.failed(error)
     try:
         kept = run.checkpoint(train(session, _with_validations(plan), manifest, stop_if_poor).kept)
@@ -96,6 +97,8 @@ def try_out(
         mrr = session.retrying(lambda: validation_mrr(session.executor, plan, kept, triples))
     except _StoppedError:
         return outcome(STOPPED)
+    except OutOfMemoryError as error:
+        return Outcome.failed(error)
     except RunError as error:
         latest = run.manifest()
         if str(error) == NOT_FINITE or (latest and latest.diverged):

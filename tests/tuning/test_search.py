@@ -18,6 +18,7 @@ from dtransx.pipeline import request, results
 from dtransx.pipeline.search import search
 from dtransx.pipeline.search_request import SearchRequest
 from dtransx.store.run import RunFolder
+from dtransx.trainer.trainer import Trainer
 from dtransx.tuning.search import results as search_results
 from dtransx.tuning.search.record import COMPLETE, Record, Trial
 from dtransx.tuning.search.study import is_poor, suggest
@@ -181,6 +182,23 @@ def test_trials_that_fail_do_not_stop_the_others(client, tmp_path):
         search(config, client=client)
     page = fetch(page_of(client))
     assert badge(page) == ("search", "failed") and "trial-1-seed-0 (failed)" in page
+
+
+def test_a_trial_that_runs_out_of_memory_fails_alone_and_is_tried_again(client, tmp_path):
+    two = {"seeds": 1, "trials": 2, "space": {"model.dim": [8, 12]}}
+    config, train = tiny_config(**SHORT, search=two, output=tmp_path), Trainer.train
+
+    def within_memory(trainer, *arguments):
+        if trainer._plan.recipe.compiled.model.dim == 12:
+            raise MemoryError
+        return train(trainer, *arguments)
+
+    with patch.object(Trainer, "train", within_memory):
+        assert search(config, client=client)["values"] == {"model.dim": 8}
+    (error,) = trials_in(tmp_path)["error"].dropna()
+    assert error.startswith("out of memory") and "checkpoint" not in error
+    search(config, ["search.seeds=2"], client=client)
+    assert sorted(trials_in(tmp_path)["state"]) == ["best", "complete"]
 
 
 def test_validation_triples_are_held_out_if_the_graph_can_spare_them(client, tmp_path):
