@@ -89,7 +89,7 @@ class Offer(NamedTuple):
 
     spans: Callable[[np.ndarray, np.ndarray, tuple[str, ...]], Iterable[Span]]
     learned: tuple[str, ...]
-    left_out: tuple[str, ...]  # all splits, or none
+    left_out: tuple[str, ...]  # the splits whose triples are not offered
     may_loop: np.ndarray  # by relation
 
 

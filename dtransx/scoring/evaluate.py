@@ -19,7 +19,7 @@ from dtransx.scoring.metrics import Examples, classify, summarize, thresholds
 from dtransx.scoring.ranks import TripleQueries, count_better
 from dtransx.scoring.scan import Span
 from dtransx.store.labels import hash_labels
-from dtransx.triples.rows import both_ways, distinct, mix, shared
+from dtransx.triples.rows import distinct, mix, shared, with_mirrors
 
 _RANKED_AT_ONCE = 8192
 
@@ -88,7 +88,7 @@ def link_prediction(
 ) -> dict[str, Any]:
     """The metrics of the test triples' ranks, filtered by the run's triples and their own."""
     graph = loaded.graph
-    triples = distinct(both_ways(test.triples, graph.undirected))
+    triples = distinct(with_mirrors(test.triples, graph.undirected))
     if leaked := sum(shared(part, triples) for part in known_triples(graph, *graph.learned)):
         warn(f"test triples that the model was trained on: {leaked:,}")
     ranks, outside = np.empty((len(triples), 2, 2)), np.zeros((len(triples), 2), bool)

@@ -47,16 +47,25 @@ class Predictions(NamedTuple):
 
 
 class Predictor:
-    """Finds the k best heads, relations or tails."""
+    """Finds the k best heads, relations or tails.
+
+    Heads and tails that only the split ``blind_to`` has are offered as if they were new.
+    """
 
     def __init__(
-        self, loaded: LoadedRun, k: int, include_known: bool, candidates: Iterable[Any] | None
+        self,
+        loaded: LoadedRun,
+        k: int,
+        include_known: bool = False,
+        candidates: Iterable[Any] | None = None,
+        blind_to: str | None = None,
     ) -> None:
         self.loaded = loaded
         self.graph = loaded.graph
         self.k = checked_k(k)
         self.include_known = include_known
-        self.left_out = () if include_known else self.graph.splits  # of heads and tails
+        known = tuple(split for split in self.graph.splits if split != blind_to)
+        self.left_out = () if include_known else known
         self.candidates = Candidates(self.graph, candidates, typed=True)
         self._embedding = loaded.embedding
 

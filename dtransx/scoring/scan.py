@@ -24,7 +24,6 @@ from dtransx.scoring.embedding import Embedding
 from dtransx.scoring.known import KnownAnswers
 
 CHUNK_ENTITIES = 16_384
-VECTOR_WIDTH = 64  # estimates that a reducer's loop compares at once, as vector code
 _CHUNK_NUMBERS = 1 << 21  # long vectors make for fewer entities in a chunk that is read
 _FEWEST_PER_THREAD = 64  # queries
 _NO_ROLE = np.zeros(2, np.int64)  # a list of candidates is the same for any

@@ -15,11 +15,12 @@ from dtransx.kernels.lanes import Real, portable
 from dtransx.kernels.scoring import Estimates, Scorer
 from dtransx.scoring.embedding import Embedding, finite
 from dtransx.scoring.known import KnownAnswers
-from dtransx.scoring.scan import CHUNK_ENTITIES, VECTOR_WIDTH, Queries, Reducer, Span, Tile, scan
+from dtransx.scoring.scan import CHUNK_ENTITIES, Queries, Reducer, Span, Tile, scan
 
 TILE_QUERIES = 256
 NOBODY = -1  # in place of an entity's id
 _MOST_QUERIES, _MOST_ANSWERS = 32_768, 1 << 19  # at once
+_VECTOR_WIDTH = 64  # estimates that a loop compares at once, as vector code
 
 
 def checked_k(k: Any) -> int:
@@ -141,8 +142,8 @@ def _shortlist(
         answers, next_answer = known.ids[known.starts[q] : known.stops[q]], 0
         heap[:] = to_beat[q]
         cutoff = heap[0] - error
-        for first in range(0, width, VECTOR_WIDTH):
-            some, below = row[first : first + VECTOR_WIDTH], np.int32(0)
+        for first in range(0, width, _VECTOR_WIDTH):
+            some, below = row[first : first + _VECTOR_WIDTH], np.int32(0)
             for e in range(len(some)):
                 below = np.int32(below + (some[e] < cutoff))
             if below == len(some):

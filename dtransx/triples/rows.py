@@ -88,7 +88,7 @@ def within(rows: Rows, others: Rows) -> Rows:
     return rows[_places(rows, others)] if len(rows) else rows
 
 
-def both_ways(rows: Rows, undirected: NDArray[np.int64]) -> Rows:
+def with_mirrors(rows: Rows, undirected: NDArray[np.int64]) -> Rows:
     """The rows, and then the mirror images of those that have one of these relations."""
     if not len(undirected):
         return rows

@@ -99,7 +99,7 @@ def _links(predictor: Predictor, relations: list[int]) -> np.ndarray:
 
 def links_of(most: int, loaded: LoadedRun) -> Rows:
     found: Rows = {relation: [] for relation in _largest(loaded, most)}
-    triples = _links(Predictor(loaded, _ANSWERS, False, None), list(found))
+    triples = _links(Predictor(loaded, _ANSWERS), list(found))
     columns = {key: each.to_pylist() for key, each in evidence_columns(loaded, triples).items()}
     names = display_names(loaded.graph.entities, triples[:, ::2].ravel())
     columns |= {"head": names[::2], "tail": names[1::2]}

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from dtransx.kernels.model import HEAD, TAIL
-from dtransx.monitor.report.samples import blind_to
 from dtransx.scoring.cross_fit import FIRST_ANSWERS, FirstAnswers
 from dtransx.scoring.loaded import LoadedRun
 from dtransx.scoring.lookup import OPEN
-from dtransx.scoring.predict import Predictions, are_known
+from dtransx.scoring.predict import Predictions, Predictor, are_known
 from dtransx.store.manifest import EVIDENCE_INDEX
 
 _EDGES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -57,7 +56,7 @@ def cross_fitted(first: FirstAnswers) -> dict[str, Any]:
 
 def reliability(test: np.ndarray, most: int, loaded: LoadedRun) -> dict[str, Any]:
     """Of the best answers to at most so many of the test triples' queries."""
-    predictor, graph = blind_to(loaded, "test", FIRST_ANSWERS), loaded.graph
+    predictor, graph = Predictor(loaded, FIRST_ANSWERS, blind_to="test"), loaded.graph
     test = test[~are_known(loaded, test, *predictor.left_out)].astype(np.int64)
     asked = np.stack([test, test])
     asked[TAIL, :, 2] = asked[HEAD, :, 0] = OPEN

@@ -14,13 +14,6 @@ _QUERIES, _ANSWERS = 6, 5
 SEARCHED = 1000  # answers, for the place of the true one
 
 
-def blind_to(loaded: LoadedRun, split: str, k: int) -> Predictor:
-    """It answers as ``predict`` would if this split were not known."""
-    predictor = Predictor(loaded, k, False, None)
-    predictor.left_out = tuple(each for each in loaded.graph.splits if each != split)
-    return predictor
-
-
 def choose(triples: np.ndarray) -> np.ndarray:
     """One of each of the most common relations."""
     relations, rng = triples[:, 1], np.random.default_rng(0)
@@ -37,9 +30,9 @@ def predictions(split: str, triples: np.ndarray | None, loaded: LoadedRun) -> li
     graph = loaded.graph
     if triples is None:
         triples = choose(split_triples(graph, split, 1000))
-        predictor = Predictor(loaded, SEARCHED, True, None)
+        predictor = Predictor(loaded, SEARCHED, include_known=True)
     else:
-        predictor = blind_to(loaded, split, SEARCHED)
+        predictor = Predictor(loaded, SEARCHED, blind_to=split)
     queries = triples.astype(np.int64)
     queries[:, 2] = OPEN
     (found,) = predictor.answer(queries)

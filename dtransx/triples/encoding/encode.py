@@ -16,7 +16,7 @@ from dtransx.store.graph import COLUMNS, WEIGHT
 from dtransx.triples.encoding.vocabulary import Lookup, Vocabulary
 from dtransx.triples.partitions import stream_partitions
 from dtransx.triples.reading.ingest import ParsedInput
-from dtransx.triples.rows import Rows, both_ways
+from dtransx.triples.rows import Rows, with_mirrors
 from dtransx.triples.shuffle.pairs import hash_pairs, write_pairs
 from dtransx.triples.shuffle.ranges import MIRRORED, SortedRuns, write_rows
 from dtransx.triples.shuffle.scratch import SortedRun
@@ -45,7 +45,7 @@ def _encode(
     by_pair: bool,
     labels: "pd.DataFrame",
 ) -> dict[str, SortedRun]:
-    rows = both_ways(_rows(scratch, split, lookups, labels), undirected)
+    rows = with_mirrors(_rows(scratch, split, lookups, labels), undirected)
     views = {split: rows, MIRRORED: rows[:, 2::-1]} if split == "train" else {split: rows}
     runs = {name: write_rows(scratch, f"{number}.{name}", view) for name, view in views.items()}
     if by_pair:

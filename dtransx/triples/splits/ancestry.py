@@ -20,7 +20,7 @@ from dtransx.store.graph import (
     write_learned_hashes,
 )
 from dtransx.store.labels import Labels, hash_labels
-from dtransx.triples.rows import Rows, both_ways, mix
+from dtransx.triples.rows import Rows, mix, with_mirrors
 from dtransx.triples.shuffle.pairs import (
     TRAIN,
     Hashes,
@@ -174,7 +174,7 @@ def _renumber(
     rows, (entities, relations) = _read(origin, parts), ids
     rows[:, ::2] = _look_up(scratch, entities, rows[:, ::2], np.int64)
     rows[:, 1] = _look_up(scratch, relations, rows[:, 1], np.int64)
-    return write_rows(scratch, name, both_ways(rows, undirected))
+    return write_rows(scratch, name, with_mirrors(rows, undirected))
 
 
 def inherit_triples(
