@@ -21,7 +21,6 @@ _TRIPLES_PER_VALIDATION, _SAMPLED_TRIPLES_PER_VALIDATION = 50_000, 300_000
 _TRIPLES_PER_ENTITY = 12  # between two validations, which then take a third of the time
 _MOST_EPOCHS_PER_VALIDATION = 20
 _LEVELLED_OFF = {"patience": 2, "min_gain": 0.025}
-_SPARSE = 5  # triples for each entity; with fewer, a model overfits sooner
 
 
 def _groups(settings: Settings, capacity: Capacity, triples: int, least: int) -> Iterator[Group]:
@@ -98,15 +97,11 @@ def _validation(settings: Settings, sizes: Sizes, stated: set[str]) -> Training:
 
 
 def resolve(settings: Settings, capacity: Capacity, sizes: Sizes, stated: set[str]) -> Settings:
-    """Fill in the groups, blocks, validations and rounds, and the weight that trials start from."""
+    """Fill in the groups, blocks, validations and rounds."""
     refuse_oversized_steps(settings, capacity.workers)
     settings = _within_memory(settings, capacity, sizes)
     validates = settings.training.epochs is None or settings.training.keep == "best"
     if validates and "training.validate_every" not in stated:
         settings = settings.model_copy(update={"training": _validation(settings, sizes, stated)})
     training = with_rounds(Costs(settings, sizes), Layout.of(settings, sizes.entities), stated)
-    settings = settings.model_copy(update={"training": training})
-    weight = settings.regularizer.options.get("weight")
-    if weight and "regularizer.weight" not in stated and sizes.triples < _SPARSE * sizes.entities:
-        return settings.with_weight(2 * weight)
-    return settings
+    return settings.model_copy(update={"training": training})

@@ -6,7 +6,7 @@ from dtransx.config.section import Count, Decay
 from dtransx.kernels.model import Table, normal
 from dtransx.neural.model import NeuralModel
 
-RECIPES: dict[str, Any] = {"softmax": {}}
+RECIPES: dict[str, Any] = {"softmax": {"regularizer": {"name": "l2", "weight": 0.5}}}
 
 
 def model(

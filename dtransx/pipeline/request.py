@@ -11,6 +11,7 @@ from dtransx.config.settings import Settings
 from dtransx.config.stated import PIECES, Config, flatten, stated
 from dtransx.configurator.capacity import Capacity
 from dtransx.configurator.forecast import sizes_of
+from dtransx.configurator.penalty import suited_weight
 from dtransx.configurator.resolve import resolve
 from dtransx.errors import InputError
 from dtransx.models.recipes.complete_settings import complete
@@ -127,10 +128,12 @@ class Request:
         return graph
 
     def resolved(self, capacity: Capacity, graph: StoredGraph) -> Settings:
-        settings = resolve(self.settings, capacity, sizes_of(self.recipe, graph), self.keys)
-        if self.leaves_weight_open and (weight := self._origins_weight):
-            return settings.with_weight(weight)
-        return settings
+        sizes, model = sizes_of(self.recipe, graph), self.recipe.compiled.model
+        settings = resolve(self.settings, capacity, sizes, self.keys)
+        if not self.leaves_weight_open:
+            return settings
+        default = suited_weight(settings.regularizer.options["weight"], model, sizes)
+        return settings.with_weight(self._origins_weight or default)
 
     @property
     def leaves_weight_open(self) -> bool:
