@@ -1,11 +1,25 @@
 import itertools
 
 import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import dtransx
 from tests.plans import configure  # noqa: F401 (fixture)
 from tests.s3 import bucket, s3_server  # noqa: F401 (fixtures)
 from tests.support import in_process, tiny_config
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+# Hypothesis also draws the constants in whichever of our modules are imported by then, so a test's
+# examples would depend on the tests before it. It has no setting for that.
+providers.is_local_module_file = lambda _: False
 
 
 @pytest.fixture(scope="session")

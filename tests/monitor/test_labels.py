@@ -25,7 +25,7 @@ def test_a_long_label_keeps_the_part_that_tells_it_apart(wanted):
     assert shorten(list(wanted), 20) == list(wanted.values())
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(
     st.sets(
         st.lists(st.sampled_from([BASE, "x" * 30, "/", "_", "1", "北"]), max_size=6).map("".join)

@@ -3,10 +3,8 @@
 from collections import Counter
 
 import numpy as np
-from hypothesis import settings
 from hypothesis import strategies as st
 
-repeatable = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 fanout_lists = st.lists(st.integers(-1, 4), max_size=3)
 directions = st.sampled_from(["out", "in"])
 

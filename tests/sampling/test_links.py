@@ -16,7 +16,6 @@ from tests.sampling.reference import (
     directions,
     edge_indices,
     fanout_lists,
-    repeatable,
 )
 
 WROTE, CITES = ("author", "wrote", "paper"), ("paper", "cites", "paper")
@@ -32,7 +31,6 @@ def pairs_of(batch, key=None):
     return list(zip(*(part.tolist() for part in (*ends, labels, inputs)), strict=True))
 
 
-@repeatable
 @given(edge_indices(7, 7), fanout_lists, directions, st.booleans())
 def test_a_batch_is_a_sample_of_the_graph_without_its_pairs(ends, fanouts, edge_dir, weighted):
     weights = np.arange(ends.shape[1]) % 4

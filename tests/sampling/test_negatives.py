@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from dtransx.kernels.rejection import contains, known_triples
 from dtransx.sampling import Graph, RandomNegativeSampler
-from tests.sampling.reference import edge_indices, repeatable
+from tests.sampling.reference import edge_indices
 
 HALF = Graph(np.indices((5, 10)).reshape(2, -1), 10)  # half of all pairs are edges
 
@@ -14,7 +14,6 @@ def as_set(pairs):
     return set(map(tuple, pairs.T.tolist()))
 
 
-@repeatable
 @given(edge_indices(4, 6), st.integers(0, 60), st.integers(0, 6), st.booleans())
 def test_unpadded_negatives_are_never_edges(edge_index, count, trials, padding):
     pairs = RandomNegativeSampler(Graph(edge_index, (4, 6)), seed=0).sample(count, trials, padding)

@@ -18,7 +18,6 @@ from tests.sampling.reference import (
     edge_indices,
     fanout_lists,
     ids,
-    repeatable,
 )
 
 COUNTS = {"a": 6, "b": 3}
@@ -69,7 +68,6 @@ def test_graphlearns_example():
     assert (out.edge, out.num_sampled_nodes, out.num_sampled_edges) == (None, [1, 2], [2])
 
 
-@repeatable
 @given(edge_indices(9, 9), fanout_lists, ids(9), directions, strategies)
 def test_a_sample_keeps_every_rule(edge_index, fanouts, seeds, edge_dir, strategy):
     graph = Graph(edge_index, 9, edge_weight=weights_of(edge_index))
@@ -88,7 +86,6 @@ def test_a_sample_keeps_every_rule(edge_index, fanouts, seeds, edge_dir, strateg
     )
 
 
-@repeatable
 @given(typed_edges(), st.data(), st.sampled_from("ab"), directions, strategies)
 def test_a_typed_sample_keeps_every_rule(edges, data, kind, edge_dir, strategy):
     hops, seeds = data.draw(st.integers(0, 3)), data.draw(ids(COUNTS[kind]))
@@ -110,7 +107,6 @@ def test_a_typed_sample_keeps_every_rule(edges, data, kind, edge_dir, strategy):
     )
 
 
-@repeatable
 @given(typed_edges(), fanout_lists, ids(6), directions, strategies)
 def test_a_subgraph_has_every_edge_between_its_nodes(edges, fanouts, seeds, edge_dir, strategy):
     arguments = typed_graph(edges), fanouts, "cpu", True, strategy, edge_dir, 0
@@ -131,7 +127,6 @@ def test_without_hops_a_subgraph_is_induced_by_the_seeds():
     assert out.num_sampled_edges is None
 
 
-@repeatable
 @given(typed_edges(), st.data(), st.sampled_from(list(TURNED)), directions)
 def test_seed_pairs_are_found_in_the_sample(edges, data, key, edge_dir):
     pairs = data.draw(edge_indices(COUNTS[key[0]], COUNTS[key[2]]))

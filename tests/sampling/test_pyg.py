@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dtransx import sampling
 from dtransx.errors import InputError
-from tests.sampling.reference import directions, edge_indices, ids, repeatable
+from tests.sampling.reference import directions, edge_indices, ids
 
 pytest.importorskip("torch_geometric", reason="torch-geometric is not installed (the pyg extra)")
 
@@ -53,7 +53,6 @@ def assert_edges_exist(edges, sources, targets):
     assert ends.T.tolist() == edges.edge_attr.tolist()
 
 
-@repeatable
 @given(edge_indices(15, 15), ids(15), st.integers(1, 3), directions)
 def test_all_neighbours_reach_what_k_hop_subgraph_does(edge_index, seeds, hops, edge_dir):
     flow = "source_to_target" if edge_dir == "in" else "target_to_source"

@@ -12,10 +12,8 @@ from dtransx.shards.pib import PIB
 from dtransx.store.folder import Folder
 from tests.support import DIM
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
-
-@seeded
+@settings(max_examples=150)
 @given(
     st.integers(1, 500), st.integers(1, 70), st.lists(st.integers(1, 40), min_size=1, max_size=3)
 )

@@ -10,10 +10,8 @@ from dtransx.configurator.layout import full_hands
 from dtransx.kernels.streams import stream
 from dtransx.trainer.schedule import deal, schedule
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
-
-@seeded
+@settings(max_examples=150)
 @given(st.integers(1, 12), st.integers(0, 15))
 def test_every_two_hands_meet_once_and_no_two_nodes_share_a_hand(nodes, spare):
     hands, steps = 2 * nodes + spare, schedule(2 * nodes + spare, nodes)
@@ -39,7 +37,7 @@ def test_a_lone_node_moves_the_fewest_hands_that_any_order_can(hands):
         assert len(set(before) & set(after)) == 1
 
 
-@seeded
+@settings(max_examples=150)
 @given(st.integers(1, 9), st.integers(2, 60))
 def test_the_hands_that_a_plan_chooses_leave_no_node_empty(nodes, least):
     hands = full_hands(least, nodes)

@@ -25,13 +25,7 @@ def assert_sound(graph, triples):
     assert graph.relation_counts[:, 2].sum() == len({row[1:] for row in found["train"]})
 
 
-@settings(
-    max_examples=25,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(st.integers(0, 999), st.integers(8, 25), st.integers(1, 6), st.integers(1, 6))
 def test_every_entity_stays_and_mirrors_go_together(write, load, seed, entities, valid, test):
     triples = made_up(60, entities, seed=seed)

@@ -56,13 +56,7 @@ def escaped(iri):
 
 
 @pytest.mark.parametrize("name", [*WRITERS, "openke", "pandas"])
-@settings(
-    max_examples=30,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=30, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_any_label_comes_back(name, write, data):
     triples = [("urn:a", "urn:r", "urn:b"), *data.draw(triples_of(name))]
