@@ -10,7 +10,7 @@ import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -22,9 +22,16 @@ _SERVICES = ("master", "volume", "filer", "s3")
 
 
 def free_ports(count, host="127.0.0.1"):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server((host, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
+    """Each is left in TIME_WAIT, so for a minute it goes only to a server that names it."""
+    ports = []
+    for _ in range(count):
+        with (
+            socket.create_server((host, 0)) as server,
+            socket.create_connection(address := server.getsockname()),
+        ):
+            server.accept()[0].close()
+        ports.append(address[1])
+    return ports
 
 
 def environment(endpoint):
