@@ -117,7 +117,7 @@ def test_the_live_page_does_without_a_socket(client, browser, tmp_path, monkeypa
         browser.get(page_of(client))
         monitor.stage("reading")
         until(lambda: state(browser) == "reading")
-        assert "lost" not in text(browser)
+        assert "The run was lost" not in text(browser)  # the page also lists other tests' runs
 
 
 def test_labels_are_text_on_both_pages(train, client, browser, tmp_path):

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from dtransx.store import s3, sweep
 from dtransx.store.checkpoint import Checkpoint
 from dtransx.store.faults import DamageError, StorageError
 from dtransx.store.run import RunFolder
+from tests.cluster.harness import until
 from tests.s3 import copy_run
 from tests.support import ARCHIPELAGO, bits, snapshot
 
@@ -89,7 +89,14 @@ def test_a_lease_in_a_bucket_holds_while_it_is_renewed(finished, bucket, monkeyp
     living, dead = run.folder / run.manifest().last, run.folder / run.fresh("checkpoints", 1)
     model = dtransx.load(bucket)
     dead.write(".reader-killed", b"")
-    time.sleep(2.1)
+
+    def once_one_has_lapsed():
+        ages = {(url := str(each / ".reader-")): s3.ages(url) for each in (dead, living)}
+        (killed,), (renewed,) = ages.values()
+        return renewed < sweep.LAPSE_SECONDS < killed and ages
+
+    # The store's clock stops there, so that no stall of this process lets the other lapse too.
+    monkeypatch.setattr(s3, "ages", until(once_one_has_lapsed).get)
     for each in (living, dead):
         sweep.remove_unless_held(each)
     assert not dead.exists(".reader-killed")
