@@ -12,7 +12,7 @@ def suited_weight(weight: float, model: Model, sizes: Sizes) -> float:
     is_sparse = sizes.triples < _SPARSE * sizes.entities
     if isinstance(model, NeuralModel):
         is_dense = sizes.triples >= _DENSE * sizes.entities**2
-        # There, a penalty costs a network more than overfitting does, and no trial would show it.
+        # On such graphs a penalty costs more than overfitting does, and a network has no trials.
         if is_dense or (is_sparse and not model.encoder):
             return weight / 20
     return 2 * weight if is_sparse else weight

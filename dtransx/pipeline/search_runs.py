@@ -41,7 +41,8 @@ class Outcome(NamedTuple):
 
     @classmethod
     def failed(cls, error: object) -> "Outcome":
-        return cls(FAILED, [], error=str(error).removesuffix(IS_KEPT))  # the search removes it
+        """Having no seconds, it is tried again when the search goes on. Its checkpoint goes."""
+        return cls(FAILED, [], error=str(error).removesuffix(IS_KEPT))
 
     def __str__(self) -> str:
         if self.state == STOPPED:

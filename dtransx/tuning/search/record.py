@@ -50,7 +50,7 @@ class Record:
         return replace(cls(**stored), trials=[Trial(**each) for each in stored["trials"]])
 
     def reopen(self) -> None:
-        """A trial that was refused, or ran out of memory, may find more room now."""
+        """A trial whose first run was refused, or ran out of memory, may find more room now."""
         self.result = None
         for trial in self.trials:
             if trial.state == FAILED and not trial.seconds:
