@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 from hypothesis import HealthCheck, settings
-from hypothesis.internal.conjecture import providers
 
 import dtransx
 from tests.plans import configure  # noqa: F401 (fixture)
@@ -17,9 +16,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
-# Hypothesis also draws the constants in whichever of our modules are imported by then, so a test's
-# examples would depend on the tests before it. It has no setting for that.
-providers.is_local_module_file = lambda _: False
 
 
 @pytest.fixture(scope="session")
