@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite.binding import Linkage
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 
@@ -63,7 +63,23 @@ NO_ALIASING: dict[str, Any] = {"pipeline_class": _NoAliasCompiler}
 SELF_CONTAINED: dict[str, Any] = {"pipeline_class": _SelfContainedCompiler}
 
 
+class _FilesWithKeys(IndexDataCacheFile):
+    """The index has no lock, so processes with other types or CPUs may take the same file."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        saved_key, data = super().load(key) or (None, None)
+        return data if saved_key == key else None
+
+
 class _CacheByName(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _FilesWithKeys(self.cache_path, self._impl.filename_base, stamp)
+
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple()
 

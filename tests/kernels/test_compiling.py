@@ -45,6 +45,15 @@ def restorer(constraint, shape=(4,)):
     return Row("entity", (Table("entities", shape, normal(1), constraint),)).restorer("")
 
 
+def test_the_cache_notices_a_file_that_another_process_took_for_other_types(tmp_path):
+    assert [make_adder(2)(number) for number in (1, 0.5)] == [3, 2.5]
+    for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
+    for_floats.write_bytes(for_integers.read_bytes())
+    for hits in (0, 1):
+        add = make_adder(2)
+        assert (add(0.5), len(add.stats.cache_hits)) == (2.5, hits)
+
+
 def test_the_cache_follows_what_inner_functions_close_over():
     others = restorer(unit_ball), restorer(unit_sphere), restorer(unit_ball, (2, 2))
     assert len({each.__qualname__ for each in others}) == 3
