@@ -30,7 +30,7 @@ from dtransx.scoring.ranks import FILTERED, rank
 from dtransx.trainer.neural_trainer import NeuralBucketTrainer
 
 MODELS = ["conve", "rgcn"]
-GRAPHS = ["umls", "nations", "codex-s", "wn18rr"]
+GRAPHS = ["umls", "nations", "codex-s", "fb15k237", "wn18rr"]
 MERGE_GRAPH, MERGE_EPOCHS = "codex-s", 8
 EPOCHS = {
     "ConvE, 8 channels": {"name": "conve", "dim": 200, "channels": 8},
