@@ -1,7 +1,6 @@
 """A user's network on a few random rows, so that its mistakes are found before it is trained."""
 
 from collections.abc import Sequence
-from inspect import signature
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from dtransx.grid import DENSE, REPLICATED
 from dtransx.kernels.model import TAIL
 from dtransx.kernels.rows import rows_by_kind
 from dtransx.neural.edges import Edges, all_edges
-from dtransx.neural.model import NeuralModel
+from dtransx.neural.model import NeuralModel, accepts
 from dtransx.neural.network import Network, build, checked, dense_tensors, relation_tables
 from dtransx.neural.runtime import seeded, using_threads
 
@@ -39,14 +38,9 @@ def check_network(model: NeuralModel, rng: np.random.Generator) -> None:
 
 
 def _require(module: nn.Module, method: str, arguments: Sequence[str]) -> None:
-    try:
-        signature(getattr(module, method)).bind(*arguments)
-    except (AttributeError, TypeError):
-        pass
-    else:
-        if getattr(type(module), method, None) is not nn.Module.forward:  # which only raises
-            return
-    raise InputError(f"the network needs a method {method}(self, {', '.join(arguments)})")
+    is_stub = getattr(type(module), method, None) is nn.Module.forward  # which only raises
+    if is_stub or not accepts(getattr(module, method, None), *arguments):
+        raise InputError(f"the network needs a method {method}(self, {', '.join(arguments)})")
 
 
 def _check_interface(model: NeuralModel) -> None:

@@ -21,9 +21,10 @@ def _by_the_network(*_: Any) -> None:
     raise NotImplementedError("a neural model's queries come from its network")
 
 
-def _needs_no_arguments(function: Callable[..., Any]) -> bool:
+def accepts(function: Any, *arguments: object) -> bool:
+    """Whether it can be called with so many arguments."""
     try:
-        signature(function).bind()
+        signature(function).bind(*arguments)
     except (TypeError, ValueError):
         return False
     return True
@@ -73,7 +74,7 @@ class NeuralModel(Model):
 
     def __post_init__(self) -> None:
         is_module = hasattr(self.network, "forward") and not isinstance(self.network, type)
-        if is_module or not _needs_no_arguments(self.network):
+        if is_module or not accepts(self.network):
             raise ValueError("network should make the module, as lambda: MyModule(dim) does")
         features, relations = self._trained_rows
         tables = (self.entities, features, *relations)
