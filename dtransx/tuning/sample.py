@@ -23,9 +23,12 @@ class Sample(NamedTuple):
 
     train: np.ndarray
     valid: np.ndarray
-    entities: int
-    relations: int
     ids: np.ndarray  # of its entities in the graph
+    relations: int
+
+    @property
+    def entities(self) -> int:
+        return len(self.ids)
 
 
 def _degrees(graph: StoredGraph) -> np.ndarray:
@@ -77,4 +80,4 @@ def sample_graph(
     for triples in (train, valid):
         triples[:, ::2] = entities.searchsorted(triples[:, ::2])
         triples[:, 1] = relations.searchsorted(triples[:, 1])
-    return Sample(train, valid, len(entities), len(relations), entities)
+    return Sample(train, valid, entities, len(relations))
