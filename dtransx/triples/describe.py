@@ -123,14 +123,14 @@ def _type_warnings(graph: StoredGraph) -> Iterator[str]:
     strays = [
         f"{as_typed(summary['names'][kind])} as the {('tail', 'head')[role % 2]} of "
         f"{as_typed(graph.relations[role // 2])} ({counted(count, 'triple')})"
-        for role, kind, count in summary.get("strays", ())
+        for role, kind, count in summary["strays"]
     ]
     if strays:
         yield (
             f"data.types: so rare that they may be mistakes: {_some(strays)}; predict offers "
             "every entity of such a type, unless you remove those triples"
         )
-    if count := summary.get("test_misfits"):
+    if count := summary["test_misfits"]:
         yield (
             f"data.types: {counted(count, 'test triple')} with a type that the relation lacks; "
             "predict never gives such an answer"
